@@ -76,12 +76,19 @@ class Marks(Entry, frozen=True):
     start: str
     not_reports: tuple[str, ...]
     announcing: tuple[str, ...]
+    includes: dict[str, tuple[str, ...]]
     marks: dict[str, tuple[str, ...]]
     shapes: dict[str, tuple[str, ...]]
     sites: dict[str, dict[str, str]]
     platform: dict[str, dict[str, str]]
     origin: dict[str, tuple[str, ...]]
     frames: FrameRules
+
+    def patterns_for(self, name: str) -> list[str]:
+        """Return the patterns of a mark or a shape, and of all that it includes."""
+        own = self.marks[name] if name in self.marks else self.shapes[name]
+        included = (pattern for other in self.includes.get(name, ()) for pattern in self.patterns_for(other))
+        return [*(pattern.replace("START", self.start) for pattern in own), *included]
 
 
 def _read(file: Path, shape: type[T]) -> T:

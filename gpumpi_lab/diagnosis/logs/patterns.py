@@ -49,7 +49,7 @@ def rules() -> list[Rule]:
             for signature in cause.signatures
             if not signature.form
         ),
-        *(Rule("mark", name, any_of(patterns).replace("START", table.start)) for name, patterns in table.marks.items()),
+        *(Rule("mark", name, any_of(table.patterns_for(name))) for name in table.marks),
         Rule("mark", "frame", any_of(table.frames.forms)),
         *(Rule("platform", name, pattern) for kinds in table.platform.values() for name, pattern in kinds.items()),
         Rule("not-report", "", any_of(table.not_reports)),
@@ -91,7 +91,7 @@ def matcher() -> Matcher:
 
 @functools.cache
 def _shape_matcher() -> Matcher:
-    return Matcher([Rule("shape", name, any_of(patterns)) for name, patterns in marks().shapes.items()])
+    return Matcher([Rule("shape", name, any_of(marks().patterns_for(name))) for name in marks().shapes])
 
 
 def shapes_of(body: bytes) -> frozenset[str]:
