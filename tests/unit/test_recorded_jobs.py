@@ -62,7 +62,8 @@ def test_the_node_that_went_silent_is_named_whatever_its_clock_says(job, error):
 
 
 def test_a_node_that_only_stopped_writing_is_not_blamed(job):
-    run = load(job(FINISHED, WAITS, [Node(0), Node(NodeFlag.BRIEF, heard=10, last_progress=10)], (FINISHED, WAITS)))
+    at_work, silent = Fate(None), Node(NodeFlag.BRIEF, heard=10, last_progress=10)
+    run = load(job(FINISHED, at_work, [Node(0), silent], (FINISHED, at_work)))
     assert not run.ok and not run.findings and "does not show how ranks 32-63 ended" in run.summary
     assert not failure_line(run)
 

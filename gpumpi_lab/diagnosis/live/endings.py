@@ -14,6 +14,7 @@ from gpumpi_lab.model.events import BufferArgument, Communicator, Event, State
 from gpumpi_lab.model.evidence import RankEvidence
 from gpumpi_lab.model.run import FAILED_STATES, RankState
 from gpumpi_lab.model.source import Frame, Where, innermost_user_line
+from gpumpi_lab.protocol.record import RING_SLOTS
 
 # A rank counts as polling if it has done nothing else for so long, and its last poll is no older than so much.
 MIN_POLLING_SECONDS = 1.0
@@ -132,6 +133,17 @@ class RankEnding:
     @functools.cached_property
     def collectives(self) -> dict[Communicator, list[Event]]:
         return _by_communicator([event for event in self.evidence.events if event.category == "collective"])
+
+    def may_have_lost_collectives(self, communicator: Communicator) -> bool:
+        """Return whether it may have entered collectives on the communicator after the last that its record holds."""
+        if self.is_whole:
+            return False
+        if not (events := self.collectives.get(communicator)):
+            return True
+        last = events[-1]
+        # The first calls, requests and failures are kept while later calls are dropped.
+        is_kept_longer = last.early or last.has_request or last.state == State.FAILED
+        return is_kept_longer or self.evidence.events[-1].number - last.number >= RING_SLOTS
 
     @functools.cached_property
     def has_unnamed_collectives(self) -> bool:

@@ -1,6 +1,6 @@
 """Sets aside the findings that the user has called deliberate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpumpi_lab.diagnosis.catalogue import causes
@@ -16,13 +16,19 @@ def require_known_causes(ignore: Sequence[str]) -> None:
             raise InputError(f"ignore: {cause!r} is not a cause{suggestion(cause, causes())}; give a finding's own")
 
 
-def set_aside(findings: list[Finding], ignore: Sequence[str], run_failed: bool) -> list[Finding]:
+def set_aside(
+    findings: list[Finding],
+    ignore: Sequence[str],
+    run_failed: bool,
+    explains_the_end: Callable[[Finding], bool] = lambda finding: True,
+) -> list[Finding]:
     """Turn the findings that `ignore` names into notes, and put them last. A run that failed keeps its reason."""
     rules = [IgnoreRule.parse(text) for text in ignore]
     named = [finding for finding in findings if any(rule.covers(finding.cause, finding.where) for rule in rules)]
     errors = [finding for finding in findings if finding.severity == "error"]
-    if run_failed and errors and all(error in named for error in errors):
-        named.remove(errors[0])
+    reasons = list(filter(explains_the_end, errors)) or errors
+    if run_failed and reasons and all(reason in named for reason in reasons):
+        named.remove(reasons[0])
     reminder = Advice("The setting ignore has set this aside.")
     notes = [replace(finding, severity="note", advice=[reminder]) for finding in named]
     return [finding for finding in findings if finding not in named] + notes

@@ -27,6 +27,13 @@ class _Seen(NamedTuple):
     sighting: Sighting
 
 
+class _Route(NamedTuple):
+    """This is what the sighting of a value that was sent has in common with that of its arrival."""
+
+    source: int | str  # a message's sender, or a collective's name
+    is_nan: bool
+
+
 def non_finite_findings(evidence: Evidence, endings: list[RankEnding]) -> list[Finding]:
     """Return the findings on values that are not finite, the origin first."""
     seen = [_Seen(rank.rank, sighting) for rank in evidence.ranks for sighting in rank.sightings]
@@ -44,15 +51,26 @@ def non_finite_findings(evidence: Evidence, endings: list[RankEnding]) -> list[F
             findings.append(of_nans)
     for where in dict.fromkeys(each.sighting.site.where for each in deliberate):  # `set_aside` makes notes of these
         findings.append(_finding([each for each in deliberate if each.sighting.site.where == where]))
-    return findings or _hearsay(evidence, endings)
+    return findings or _noticed_by_the_program(evidence, endings)
 
 
 def _without_echoes(seen: list[_Seen], deliberate: list[_Seen]) -> list[_Seen]:
     """Leave out the deliberate sightings, and the receives that only those can explain."""
     set_aside = set(deliberate)
     rest = [each for each in seen if each not in set_aside]
-    senders = {each.rank for each in rest if not each.sighting.received}
-    return [each for each in rest if not each.sighting.received or each.sighting.peer in senders]
+    echoed = _routes_out(deliberate) - _routes_out(rest)
+    return [each for each in rest if not (each.sighting.received and _route(each) in echoed)]
+
+
+def _routes_out(seen: list[_Seen]) -> set[_Route]:
+    return {_route(each) for each in seen if not each.sighting.received}
+
+
+def _route(seen: _Seen) -> _Route:
+    sighting = seen.sighting
+    if sighting.peer < 0:
+        return _Route(sighting.site.call, sighting.is_nan)
+    return _Route(sighting.peer if sighting.received else seen.rank, sighting.is_nan)
 
 
 def _origins(seen: list[_Seen]) -> list[_Seen]:
@@ -153,7 +171,7 @@ def _advice(rank: int, first: Sighting) -> list[Advice]:
     return advice
 
 
-def _hearsay(evidence: Evidence, endings: list[RankEnding]) -> list[Finding]:
+def _noticed_by_the_program(evidence: Evidence, endings: list[RankEnding]) -> list[Finding]:
     """Return a note if an exception or the output tells of such a value. A program may well mean to print one."""
     if not evidence.settings.checks:
         return []

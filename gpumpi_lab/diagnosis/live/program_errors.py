@@ -8,6 +8,7 @@ from gpumpi_lab.diagnosis.live.gpu.gpu_awareness import VAGUE_MPI_ERRORS
 from gpumpi_lab.diagnosis.phrases import describe_ending, follow_on_clues, sentence
 from gpumpi_lab.model.findings import Advice, Clue, Finding
 
+MAX_WITH_FOLLOW_ONS = 8  # findings that list the waiting ranks, which takes a pass over all ranks
 _OWN_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP")
 _END_OF_ADDRESSES = 2**47  # beyond it, x86-64 faults without saying where
 
@@ -50,7 +51,7 @@ def program_errors(unexplained: list[RankEnding], endings: list[RankEnding], not
             clue = Clue(f"{rank.raised.type}: {rank.raised.message}"[:600], f"rank {ending.rank} exception")
             advice = "This is the program's own exception; the rank's stack and variables show its state."
             if rank.raised.type == "EOFError":
-                advice = "Ranks have no standard input. If that is what it read, pass arguments or a file instead."
+                advice = "If it read its standard input: only rank 0 has any, and the setting stdin gives it."
         elif ending.fatal_error:
             what += f" {sentence(ending.complaint)}"
             clue = Clue(ending.complaint, f"rank {ending.rank}, from MPI")
@@ -62,5 +63,5 @@ def program_errors(unexplained: list[RankEnding], endings: list[RankEnding], not
         else:
             clue = Clue(what, f"rank {ending.rank} exit")
             advice = "The program ended itself; the rank's output may say why."
-        clues = [clue, *follow_on_clues(endings, [ending.rank])] if position < 8 else [clue]
+        clues = [clue, *follow_on_clues(endings, [ending.rank])] if position < MAX_WITH_FOLLOW_ONS else [clue]
         yield Finding("program-error", "error", "certain", what, [ending.rank], ending.where, clues, [Advice(advice)])

@@ -64,6 +64,10 @@ class _Found(NamedTuple):
     findings: list[Finding]
     incidental: list[Finding]  # those of them that do not say what ended the run
 
+    def explains_the_end(self, finding: Finding) -> bool:
+        """Return whether the finding, which may have been merged from several of these, says what ended the run."""
+        return all((finding.cause, finding.where) != (other.cause, other.where) for other in self.incidental)
+
 
 def is_hopeless(evidence: Evidence) -> bool:
     """Return whether ranks that all wait will do so for ever, which makes it pointless to wait for the deadline."""
@@ -82,10 +86,10 @@ def judge(evidence: Evidence) -> Verdict:
     """Return the verdict on a run. It depends on nothing but the evidence."""
     endings = endings_of(evidence.ranks, evidence.launcher_output)
     channels = Channels(endings)
-    blockages = blockages_of(endings, channels) if evidence.stop_reason in ("standstill", "deadline") else []
-    waits = [blockage.wait for blockage in blockages]
     if evidence.ended_job:
         return _ended_by_slurm(evidence.ended_job, evidence, endings, channels)
+    blockages = blockages_of(endings, channels) if evidence.stop_reason in ("standstill", "deadline") else []
+    waits = [blockage.wait for blockage in blockages]
     failed = failures(endings)
     outcome = (evidence.step_ending and step_outcome(evidence, endings, bool(waits))) or _outcome(evidence, failed)
     lost = evidence.step_ending.lost_ranks if evidence.step_ending else ()
@@ -95,10 +99,9 @@ def judge(evidence: Evidence) -> Verdict:
     found = (
         _Found([], []) if outcome == "unsupported" else _findings(evidence, endings, channels, mishandled, blockages)
     )
-    findings = set_aside(_gravest_first(_merged(found.findings)), evidence.settings.ignore, run_failed=outcome != "ok")
+    findings = _as_listed(found, evidence, run_failed=outcome != "ok")
     errors = [finding for finding in findings if finding.severity == "error"]
-    incidental = {(finding.cause, finding.where) for finding in found.incidental}
-    reason = next((error for error in errors if (error.cause, error.where) not in incidental), None)
+    reason = next(filter(found.explains_the_end, errors), None)
     misfit = any(finding.cause == "launcher-mismatch" for finding in findings)
     return Verdict(
         outcome,
@@ -118,9 +121,11 @@ def judge(evidence: Evidence) -> Verdict:
 def _ended_by_slurm(job: JobState, evidence: Evidence, endings: list[RankEnding], channels: Channels) -> Verdict:
     """Show where the ranks were. Blame them only for what their records show, and never for the job's end."""
     blockages = blockages_of(endings, channels) if had_come_to_rest(job, endings) else []
-    found = _findings(evidence, endings, channels, [], blockages).findings if blockages else []
-    found = found or [*race_findings(evidence), *non_finite_findings(evidence, endings)]
-    own = set_aside(_gravest_first(_merged(found)), evidence.settings.ignore, run_failed=True)
+    if blockages:
+        found = _findings(evidence, endings, channels, [], blockages)
+    else:
+        found = _Found([*race_findings(evidence), *non_finite_findings(evidence, endings)], [])
+    own = _as_listed(found, evidence, run_failed=True)
     findings = _gravest_first(own + job_findings(job))
     return Verdict(
         outcome="error" if broke_down(job) else "hang" if blockages else "cancelled",
@@ -233,6 +238,12 @@ def _mpi_findings(
 
 def _from_a_library(raised: Raised) -> bool:
     return raised.family in ("mpi", "cuda") or (not raised.family and not raised.stack[-1].user)
+
+
+def _as_listed(found: _Found, evidence: Evidence, run_failed: bool) -> list[Finding]:
+    """Return the findings as a result lists them: merged, the gravest first, and with `ignore` applied."""
+    findings = _gravest_first(_merged(found.findings))
+    return set_aside(findings, evidence.settings.ignore, run_failed, found.explains_the_end)
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:

@@ -1,5 +1,7 @@
 """The findings about MPI calls, and the runs that must not get them, on evidence that is made up."""
 
+from dataclasses import replace
+
 import pytest
 from support import errors, states
 from support.synthetic import buffer, evidence_of, ranks_of
@@ -8,6 +10,7 @@ from gpumpi_lab.diagnosis.live.verdict import is_hopeless, judge
 from gpumpi_lab.model.events import ANY, NOBODY, UNORDERED, Channel, State
 from gpumpi_lab.model.evidence import Access, Fault, Leak, Misuse, Race, Raised
 from gpumpi_lab.model.source import Frame, Where
+from gpumpi_lab.model.values import DataSite, Sighting
 
 IN_CALL, PENDING = State.IN_CALL, State.PENDING
 INTS, FLOATS = "1 1:4:MPI_INT", "1 1:4:MPI_FLOAT"
@@ -48,6 +51,17 @@ def exchange(sent, room):
     ranks[0].call("Send", 1, data=sent)
     ranks[1].call("Recv", 0, data=room)
     return ranks
+
+
+def with_calls_lost(rank):
+    """Go on as a long run does, whose record has lost some calls after those so far."""
+    rank.add("sync", "cuda.synchronize", early=False)
+
+
+def found_ignoring(rule, ranks, stop_reason):
+    evidence = evidence_of(ranks, stop_reason)
+    verdict = judge(replace(evidence, settings=replace(evidence.settings, ignore=(rule,))))
+    return [(finding.cause, finding.ranks) for finding in verdict.findings if finding.severity == "error"]
 
 
 class TestEndings:
@@ -111,6 +125,17 @@ class TestEndings:
         assert (
             verdict.summary.startswith("Rank 0 raised KeyError ('dt') at solver.py:9.") and "Irecv" in verdict.summary
         )
+
+    def test_what_ended_the_run_cannot_be_ignored_for_the_sake_of_another_error(self):
+        (rank,) = ranks = ranks_of(1)
+        rank.call("Recv", 0, state=IN_CALL)
+        rank.facts = {"misuses": (Misuse("Send was given the count -1", Where("solver.py", 4, ""), refused=False),)}
+        assert found_ignoring("deadlock", ranks, "standstill") == [("invalid-argument", [0]), ("deadlock", [0])]
+
+    def test_a_script_that_ran_out_of_input_is_told_how_to_give_some(self):
+        (rank,) = ranks = ranks_of(1)
+        raising(rank, "EOFError")
+        assert "the setting stdin" in judge(evidence_of(ranks, "failed")).findings[0].advice[0].text
 
     def test_leaving_without_finalize(self):
         ranks = ranks_of(2)
@@ -238,6 +263,46 @@ class TestCollectives:
         assert found(ranks) == expected
 
     @pytest.mark.parametrize(
+        ("last", "is_proven"),
+        [({}, True), ({"early": True}, False), ({"has_request": True}, False), ({"number": -5000}, False)],
+        ids=["recent", "among the first", "a request", "long ago"],
+    )
+    def test_or_that_no_call_after_their_last_collective_is_lost(self, last, is_proven):
+        root, other = ranks = ranks_of(2)
+        root.call("Barrier")
+        root.call("Bcast", data=buffer(1))
+        other.call("Barrier", **{"early": False, **last})
+        other.add("lifetime", "Finalize", early=False)
+        assert found(ranks) == ([("collective-mismatch", "error", [0], 2)] if is_proven else [])
+
+    def test_a_rank_whose_call_may_be_lost_is_not_blamed_while_another_is_awaited(self):
+        root, long_gone, stuck = ranks = ranks_of(3)
+        root.call("Gatherv", state=IN_CALL, root=0)
+        with_calls_lost(long_gone)
+        stuck.call("Recv", 0, state=IN_CALL)
+        assert found(ranks, "standstill") == [("deadlock", "error", [0, 2], 1)]
+
+    @pytest.mark.parametrize(
+        ("size", "root", "confidence"), [(2, 0, "certain"), (3, 0, "likely"), (3, NOBODY, "certain")]
+    )
+    def test_it_is_blamed_if_no_other_is(self, size, root, confidence):
+        waiter, *others = ranks = ranks_of(size)
+        waiter.call("Barrier" if root == NOBODY else "Gatherv", state=IN_CALL, root=root)
+        for other in others:
+            with_calls_lost(other)
+        (finding,) = judge(evidence_of(ranks)).findings
+        assert (finding.cause, finding.confidence) == ("collective-mismatch", confidence)
+
+    @pytest.mark.parametrize(
+        ("operator", "is_whole", "is_stuck"), [("", False, False), ("", True, True), ("SUM", False, True)]
+    )
+    def test_the_programs_own_operator_may_only_be_slow(self, operator, is_whole, is_stuck):
+        root, other = ranks = ranks_of(2)
+        root.call("Reduce", state=IN_CALL, data=buffer(1), root=0, detail=operator)
+        other.add("lifetime", "Finalize", IN_CALL, early=is_whole)
+        assert is_hopeless(evidence_of(ranks)) == is_stuck
+
+    @pytest.mark.parametrize(
         ("digest", "datatype", "aspect"),
         [(2**64 - 5, INTS, None), (1, INTS, "amounts"), (2**64 - 5, FLOATS, "datatypes")],
     )
@@ -277,6 +342,34 @@ class TestDeadlocks:
         second.wait(unreceived, second.call("Irecv", 0, 0, PENDING, answer), state=IN_CALL)
         assert is_hopeless(evidence_of(ranks)) == is_stuck
         assert found(ranks, "deadline") == ([("deadlock", "error", [0, 1], 3)] if is_stuck else [])
+
+    @pytest.mark.parametrize(("items", "is_stuck"), [(1, True), (1 << 27, False)])
+    def test_so_does_a_receive_whose_message_may_have_come_uncounted(self, items, is_stuck):
+        receiver, sender = ranks = ranks_of(2)
+        sender.call("Isend", 0, 2, PENDING, buffer(items))
+        requests = [receiver.call("Irecv", 1, tag, PENDING, buffer(items), start=2.0) for tag in (1, 2)]
+        receiver.wait(*requests, state=IN_CALL)
+        receiver.facts = {"channels": (Channel(receiver.world, NOBODY, 0, 0, 0, None, True),)}
+        assert is_hopeless(evidence_of(ranks)) == is_stuck
+
+    def test_a_rank_that_takes_any_source_only_waits_for_the_circle(self):
+        manager, *workers = ranks = ranks_of(3)
+        manager.call("Recv", ANY, state=IN_CALL)
+        for worker in workers:
+            worker.call("Recv", 3 - worker.rank, state=IN_CALL)
+        assert found(ranks, "standstill") == [("deadlock", "error", [1, 2], 1)]
+
+    @pytest.mark.parametrize(
+        ("source", "why"),
+        [(None, "rank 0 finished without answering"), (1, "ranks 0-2 wait for each"), (ANY, "ranks 0-2 wait for each")],
+    )
+    def test_workers_that_take_any_source_wait_for_their_manager(self, source, why):
+        manager, *workers = ranks = ranks_of(3)
+        if source is not None:
+            manager.call("Recv", source, state=IN_CALL)
+        for worker in workers:
+            worker.call("Recv", ANY, state=IN_CALL)
+        assert judge(evidence_of(ranks)).summary.startswith(f"Deadlock: {why}")
 
     def test_a_message_that_has_left_the_record_still_counts(self):
         ranks = ranks_of(2)
@@ -355,6 +448,31 @@ class TestLatentDeadlocks:
         ranks = both_send_first()
         ranks[0].events = [event._replace(early=False) for event in ranks[0].events]
         assert found(ranks) == []
+
+
+def sighting(call, line, value, received, peer=NOBODY, operation=""):
+    site = DataSite(call, Where("solver.py", line, ""))
+    return Sighting(site, 1, line, received, value, 0, False, "MPI_DOUBLE", "host", peer, operation, False)
+
+
+class TestValuesBesideADeliberateOne:
+    def culprits(self, of_rank_0, of_rank_1):
+        """Rank 0 first sends an infinity on purpose, which rank 1 receives on another line."""
+        ranks = ranks_of(2)
+        ranks[0].facts = {"sightings": (sighting("Send", 1, "inf", False, 1), *of_rank_0)}
+        ranks[1].facts = {"sightings": (sighting("Recv", 2, "inf", True, 0), *of_rank_1)}
+        return [ranks for _, ranks in found_ignoring("non-finite-data@solver.py:1", ranks, "completed")]
+
+    def test_its_arrival_is_set_aside_too(self):
+        assert self.culprits([], []) == []
+
+    def test_a_sum_that_overflows_is_not(self):
+        overflow = sighting("Allreduce", 3, "inf", True, operation="SUM")
+        assert self.culprits([overflow], [overflow]) == [[0, 1]]
+
+    def test_a_rank_that_passes_on_a_nan_from_a_collective_is_no_culprit(self):
+        made, arrived = (sighting("Allreduce", 3, "nan", received, operation="SUM") for received in (False, True))
+        assert self.culprits([arrived, sighting("Send", 4, "nan", False, 1)], [made, arrived]) == [[1]]
 
 
 class TestLeftovers:

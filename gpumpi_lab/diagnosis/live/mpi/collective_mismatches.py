@@ -15,7 +15,7 @@ from gpumpi_lab.diagnosis.live.mpi.meetings import (
 )
 from gpumpi_lab.diagnosis.phrases import MEMORY_ORDERS, SAME_MEMORY_ORDER, follow_on_clues, name_ranks, sentence
 from gpumpi_lab.model.events import UNORDERED, Communicator, Event, State
-from gpumpi_lab.model.findings import Advice, Clue, Finding, Severity
+from gpumpi_lab.model.findings import Advice, Clue, Confidence, Finding, Severity
 
 MAX_SIDES_NAMED = 4
 _KEEP_IN_STEP = (
@@ -60,12 +60,19 @@ def _mismatches(
                 yield _finding(meeting, found)
         order = next(iter(meeting.values())).order
         if first_missed is not None and order >= first_missed:
-            is_stuck = deadlocked and any(event.state <= State.PENDING for event in meeting.values())
             absent = [rank for rank, missed in leavers.items() if missed <= order]
-            # The record of a leaver may have lost the call, but then the others would not be stuck in theirs.
-            if absent := [rank for rank in absent if is_stuck or endings[rank].is_whole]:
-                yield _left_without(endings, meeting, absent)
+            if proven := [rank for rank in absent if not endings[rank].may_have_lost_collectives(communicator)]:
+                yield _left_without(endings, meeting, proven, "certain")
                 return
+            # Their records may have lost the call. One of them has left it out only if nobody else can be awaited.
+            if deadlocked and len(absent) + len(meeting) == size and _holds_a_rank(endings, meeting):
+                has_root = any(event.root >= 0 for event in meeting.values())  # so the rest may have come and gone
+                yield _left_without(endings, meeting, absent, "likely" if has_root and len(absent) > 1 else "certain")
+                return
+
+
+def _holds_a_rank(endings: list[RankEnding], meeting: Meeting) -> bool:
+    return any(event.state == State.IN_CALL or event in endings[rank].awaited for rank, event in meeting.items())
 
 
 def _ended_in_a_graph_call(ending: RankEnding) -> bool:
@@ -136,11 +143,11 @@ def _one_sided_edges(meeting: Meeting, severity: Severity) -> Finding:
     return Finding("collective-mismatch", severity, "certain", summary, ranks, meeting[ranks[0]].where, clues, advice)
 
 
-def _left_without(endings: list[RankEnding], meeting: Meeting, absent: list[int]) -> Finding:
+def _left_without(endings: list[RankEnding], meeting: Meeting, absent: list[int], confidence: Confidence) -> Finding:
     """Report a collective whose counterpart on some ranks is Finalize."""
     calls, clues = _calls(meeting, [list(meeting)])
     summary = sentence(f"{calls}, but {name_ranks(absent)} went on to Finalize without calling it")
     culprits = absent if len(absent) < len(meeting) else list(meeting)
     clues += follow_on_clues(endings, meeting)
     where = next(iter(meeting.values())).where
-    return Finding("collective-mismatch", "error", "certain", summary, culprits, where, clues, [Advice(_KEEP_IN_STEP)])
+    return Finding("collective-mismatch", "error", confidence, summary, culprits, where, clues, [Advice(_KEEP_IN_STEP)])

@@ -1,5 +1,7 @@
 """Reports a deadlock: the ranks that cause it, the call that is stuck, and the message that nearly matches it."""
 
+from collections.abc import Iterator
+
 from gpumpi_lab.diagnosis.live.endings import RankEnding
 from gpumpi_lab.diagnosis.live.mpi.channels import Backlog, Channels
 from gpumpi_lab.diagnosis.live.mpi.cycles import ranks_in_cycles
@@ -16,15 +18,16 @@ def deadlock_finding(
     endings: list[RankEnding], channels: Channels, blockages: list[Blockage], at_standstill: bool
 ) -> Finding:
     stuck = {blockage.wait.rank for blockage in blockages}
-    unanswered = [blockage for blockage in blockages if _waits_only_for_leavers(blockage, stuck)]
-    cycle = set() if unanswered else set(ranks_in_cycles(blockage.wait for blockage in blockages))
+    directed = [blockage for blockage in blockages if not _takes_any_source(blockage)]
+    unanswered = list(_waiting_for_leavers(blockages, stuck, {blockage.wait.rank for blockage in directed}))
+    cycle = set() if unanswered else _cycle(directed) or _cycle(blockages)
     roots = unanswered or [blockage for blockage in blockages if blockage.wait.rank in cycle] or blockages
     culprits = sorted({blockage.wait.rank for blockage in roots})
     # A stuck message outranks the collective in which other ranks wait for it.
     first = min(roots, key=lambda blockage: blockage.transfer is None)
     wait, ending = first.wait, endings[first.wait.rank]
     if not cycle:
-        why = f"{name_ranks(set(wait.awaited) - {wait.rank} or wait.awaited)} finished without answering"
+        why = f"{name_ranks(set(wait.awaited) - stuck or wait.awaited)} finished without answering"
         advice = "Give every send a receive with its peer and tag, and have every rank enter each collective."
     else:
         why = f"{name_ranks(cycle)} {'wait for each other' if len(cycle) > 1 else 'waits for itself'}"
@@ -45,9 +48,28 @@ def deadlock_finding(
     return Finding("deadlock", "error", confidence, summary, culprits, _place(ending, first), clues, [Advice(advice)])
 
 
-def _waits_only_for_leavers(blockage: Blockage, stuck: set[int]) -> bool:
-    rank, awaited = blockage.wait.rank, blockage.wait.awaited
-    return awaited != (rank,) and not any(peer in stuck and peer != rank for peer in awaited)
+def _takes_any_source(blockage: Blockage) -> bool:
+    """Return whether any rank could end the wait. Such a wait closes a circle with every rank, even with its own."""
+    return bool(blockage.transfer and blockage.transfer.argument.peer == ANY)
+
+
+def _waiting_for_leavers(blockages: list[Blockage], stuck: set[int], needing_a_peer: set[int]) -> Iterator[Blockage]:
+    """Yield the waits that only a rank which has left MPI could have ended.
+
+    Ranks that all take any source, as the workers of one manager do, are not waiting for each other.
+    """
+    answers: dict[tuple[int, bool], bool] = {}  # many ranks share one long tuple of awaited ranks
+    for blockage in blockages:
+        awaited, any_source = blockage.wait.awaited, _takes_any_source(blockage)
+        if (key := (id(awaited), any_source)) not in answers:
+            in_the_way = needing_a_peer if any_source else stuck
+            answers[key] = in_the_way.isdisjoint(awaited) and not stuck.issuperset(awaited)
+        if answers[key]:
+            yield blockage
+
+
+def _cycle(blockages: list[Blockage]) -> set[int]:
+    return set(ranks_in_cycles(blockage.wait for blockage in blockages))
 
 
 def _place(ending: RankEnding, blockage: Blockage) -> Where | None:

@@ -98,9 +98,22 @@ class _Matcher:
         needs_only_one = call.name in ("Waitany", "Waitsome") or any(poll.name != "Testall" for poll in polls)
         if needs_only_one and len(missing) < len(needs):
             return []
-        # If only small sends lack a receive, MPI may have buffered them, and be busy with the rest of the call.
-        unavoidable = [blockage for blockage in missing if not blockage.may_be_buffered]
-        return unavoidable or (missing if len(missing) == len(needs) or _are_quick(needed) else [])
+        unbuffered = [blockage for blockage in missing if not blockage.may_be_buffered]
+        if proven := [blockage for blockage in unbuffered if not self._may_have_been_sent(blockage)]:
+            return proven
+        # What seems to be missing may have completed, and MPI may be busy with the rest of the call.
+        return (unbuffered or missing) if len(missing) == len(needs) or _are_quick(needed) else []
+
+    def _may_have_been_sent(self, blockage: Blockage) -> bool:
+        """Return whether this is a receive whose message may have been sent, uncounted, before it was posted."""
+        transfer = blockage.transfer
+        return bool(transfer and transfer.role == "recv" and self._is_uncounted(blockage.wait.rank, transfer))
+
+    def _is_uncounted(self, rank: int, transfer: Transfer) -> bool:
+        """Return whether either end of the message has lost count."""
+        assert transfer.event.communicator
+        inexact, peer = self._inexact(transfer.event.communicator), transfer.argument.peer
+        return rank in inexact or peer in inexact or (peer == ANY and bool(inexact))
 
     def _needs(self, rank: int, event: Event) -> Iterator[Blockage | None]:
         """For each thing that the operation needs, yield its blockage, or None if it may be there."""
@@ -130,6 +143,11 @@ class _Matcher:
                 absent.append(ending.rank)
             elif (event := events[bisect.bisect_left(events, order, key=lambda event: event.order)]).order == order:
                 meeting[ending.rank] = event
+        # The program's own operator can keep a rank in a reduction for long after the others have left it.
+        if any(map(_has_own_operator, meeting.values())) and all(
+            self._endings[rank].may_have_lost_collectives(communicator) for rank in absent
+        ):
+            absent = []
         awaited = dict.fromkeys(meeting, tuple(absent))
         if meeting and (found := disagreement(meeting)):
             for side in found.sides:
@@ -141,8 +159,7 @@ class _Matcher:
     def _has_counterpart(self, rank: int, transfer: Transfer) -> bool:
         argument, communicator = transfer.argument, transfer.event.communicator
         assert communicator
-        inexact = self._inexact(communicator)
-        if rank in inexact or argument.peer in inexact or (argument.peer == ANY and inexact):
+        if self._is_uncounted(rank, transfer):
             return self._may_have_counterpart(rank, transfer)
         is_unplaced = argument.order == UNORDERED and transfer.event.category == "message"
         if is_unplaced or (rank, transfer.event.number, transfer.role) in self._paired:
@@ -188,6 +205,12 @@ class _Matcher:
                 ):
                     return True
         return False
+
+
+def _has_own_operator(collective: Event) -> bool:
+    """Return whether it is a reduction whose operator is not one of MPI's, which the record would name."""
+    name = collective.name.lower()
+    return ("reduce" in name or name.endswith("scan")) and not collective.detail
 
 
 def _are_quick(events: list[Event]) -> bool:
