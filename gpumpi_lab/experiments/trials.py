@@ -1,8 +1,10 @@
 """Makes the runs of a sweep, a search or the doctor one after another, until they are done or stopped."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -84,17 +86,30 @@ class Trials:
         request = self._request = self.session_thread.request(_made_for(program, settings), settings)
         request.part_of, request.kept, request.size_in_args = part_of, kept, takes_size(program)
         request.stopped, request.attended = self.stopped, self._attended
-        future = self.session_thread.submit(request)
         try:
-            try:
-                run = result_of(future)
-            except KeyboardInterrupt:
-                self.stop()
-                run = result_of(future)
+            run = self._result_of(request)
         except InputError as refusal:  # by the ranks: this size does not fit, or there is no sanitizer
             run = request.unrun("unsupported", str(refusal))
         self.stopped |= run.outcome == "cancelled"
         return run
+
+    def _result_of(self, request: "RunRequest") -> Run:
+        """Submit the request and wait for it. An interrupt stops the experiment, and still gives the run's result."""
+        # An interrupt inside `submit` would leave it unknown whether the request is queued. The session's thread gets
+        # no interrupts, so it submits, and asking it again gives the same future.
+        submit_once = functools.cache(lambda: self.session_thread.submit(request))
+
+        async def submitted() -> Future[Run]:
+            return submit_once()
+
+        def result() -> Run:
+            return result_of(result_of(self.session_thread.call(submitted())))
+
+        try:
+            return result()
+        except KeyboardInterrupt:
+            self.stop()
+            return result()
 
     def failed_launch(self, program: Program, settings: Settings, part_of: str, error: LabError) -> Run:
         """Return a result in place of a run that raised, so that the experiment can go on with other settings."""

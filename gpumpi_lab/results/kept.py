@@ -46,7 +46,7 @@ def load_run(run: Run | str | os.PathLike[str]) -> Run:
 
 def load_own_run(run: Run | str) -> Run:
     """Open a run that is to be run again. An exported file is never trusted with that."""
-    if not isinstance(run, Run | Sweep) and os.path.isfile(run):  # noqa: PTH113 (Path's raises on a long name)
+    if not isinstance(run, Run | Sweep) and reading.file_named(run):
         raise InputError(f"{os.fspath(run)!r} is a file, and nothing in one is run; give the id of a run of your own")
     found = load_run(run)
     if found.job_folder:

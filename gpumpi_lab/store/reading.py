@@ -37,8 +37,13 @@ def load(name: str | os.PathLike[str], skipped: Complaint = warn) -> Kept:
         for latest in kept(skipped):
             return latest
         raise InputError(f"No run is kept in {folder.home()} yet")
-    path = expanded(text)
-    return _open(path if is_file(path) else folder.find(text), skipped)
+    return _open(file_named(name) or folder.find(text), skipped)
+
+
+def file_named(name: str | os.PathLike[str]) -> Path | None:
+    """Return the file that `load` takes the name for, or None if it takes it for an id."""
+    path = expanded(os.fspath(name).strip())
+    return path if is_file(path) else None
 
 
 def load_run(run: RunRecord | str | os.PathLike[str]) -> RunRecord:
@@ -69,14 +74,9 @@ def kept(skipped: Complaint = warn, kinds: tuple[str, ...] = (folder.RUNS, folde
 
     A sweep stands for its runs. A file that cannot be read is reported to `skipped` and passed over.
     """
-    records = list(sweep_records())
-    sweep_ids, in_sweeps = {record.id for record in records}, {trial.run for each in records for trial in each.trials}
+    in_sweeps = {trial.run for record in sweep_records() for trial in record.trials}
     for path in folder.newest_first([path for path in folder.files_of(*kinds) if path.stem not in in_sweeps]):
         try:
-            found = _open(path, skipped)
+            yield _open(path, skipped)
         except InputError as error:
             skipped(str(error))
-            continue
-        # An interrupt can end a sweep before it has heard of the run that it was just starting.
-        if not (isinstance(found, RunRecord) and found.outcome == "cancelled" and found.part_of in sweep_ids):
-            yield found

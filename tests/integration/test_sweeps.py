@@ -173,18 +173,21 @@ def test_the_gpu_and_the_emulation_agree(lab):
     assert [run.outcome for run in real.runs] == [run.outcome for run in emulated.runs]
 
 
-def test_an_interrupt_while_a_cell_is_handed_over_leaves_the_sweep_as_the_latest(emulated_lab, monkeypatch):
-    thread, futures = emulated_lab._session_thread, []
-    submit = thread.submit
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_sweep_keeps_the_run_that_was_being_handed_over_when_it_was_interrupted(emulated_lab, monkeypatch, is_queued):
+    thread, interrupts = emulated_lab._session_thread, [KeyboardInterrupt()]
+    call = thread.call
 
-    def submit_and_interrupt_the_second(request):
-        request.stopped = bool(futures)
-        futures.append(submit(request))
-        if request.stopped:
-            futures[-1].result()
-            raise KeyboardInterrupt
-        return futures[-1]
+    def call_and_interrupt_once(coroutine):
+        if coroutine.__name__ != "submitted" or not interrupts:
+            return call(coroutine)
+        if is_queued:
+            call(coroutine).result()
+        else:
+            coroutine.close()
+        raise interrupts.pop()
 
-    monkeypatch.setattr(thread, "submit", submit_and_interrupt_the_second)
+    monkeypatch.setattr(thread, "call", call_and_interrupt_once)
     sweep = emulated_lab.sweep(vary={"size": [8, 16]})
-    assert (load("last").id, load(futures[1].result().id).outcome) == (sweep.id, "cancelled")
+    assert len(sweep.runs) == 1 and load("last").id == sweep.id
+    assert [run.id for run in thread.history if run.part_of == sweep.id] == [sweep.runs[0].id]
