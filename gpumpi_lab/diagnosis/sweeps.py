@@ -150,7 +150,7 @@ class SweepResult(Generic[Run]):
         return len(seen) > 1 and not any(axis in box for box in self._condition)
 
     def rows(self) -> list[dict[str, Any]]:
-        """Return one row for each run."""
+        """Return one row for each run. `decided` tells a run that failed from one that gave no answer."""
         return [
             {
                 **cell.values,
@@ -162,6 +162,7 @@ class SweepResult(Generic[Run]):
                 "seconds": run.seconds,
                 "id": run.id,
                 "summary": run.summary,
+                "decided": is_decided(run),
             }
             for cell in self.cells
             for run in cell.runs

@@ -106,5 +106,10 @@ def test_gpu_aware_mpi_works_only_if_every_transfer_was_tried():
     assert [checkup_of(*endings).gpu_aware for endings in cases] == [True, None, None, False]
 
 
+def test_a_transfer_that_gave_no_answer_is_told_from_one_that_failed():
+    rows = checkup_of({"outcome": "crash"}, {"outcome": "cancelled"}).transfers.rows()
+    assert [(row["ok"], row["decided"]) for row in rows] == [(False, True), (False, False)]
+
+
 def test_a_pass_on_one_rank_says_what_it_leaves_out():
     assert ["With one rank" in checkup_of({}, {}, ranks=ranks).summary for ranks in (1, 2)] == [True, False]

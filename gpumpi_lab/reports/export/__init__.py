@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gpumpi_lab.diagnosis.sweeps import SweepResult, is_decided
+from gpumpi_lab.diagnosis.sweeps import SweepResult
 from gpumpi_lab.model.errors import InputError
 from gpumpi_lab.model.run import RunRecord
 from gpumpi_lab.model.typed_paths import expanded
@@ -26,10 +26,10 @@ def _whole_sweep(sweep: SweepResult[RunRecord]) -> dict[str, Any]:
 
 def _table(sweep: SweepResult[RunRecord]) -> list[dict[str, Any]]:
     """Return the sweep's rows, and one for each cell that it never reached. Only a run with an answer has `ok`."""
-    pairs = zip(sweep.runs, sweep.rows(), strict=True)
-    rows = [row if is_decided(run) else row | {"ok": None} for run, row in pairs]
+    rows = [row if row["decided"] else row | {"ok": None} for row in sweep.rows()]
     blank = dict.fromkeys(rows[0]) if rows else {}
-    return rows + [blank | cell.values | {"outcome": "not run"} for cell in sweep.cells if not cell.runs]
+    not_run = {"outcome": "not run", "decided": False}
+    return rows + [blank | cell.values | not_run for cell in sweep.cells if not cell.runs]
 
 
 _RUN_WRITERS: Writers = {
