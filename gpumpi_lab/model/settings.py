@@ -14,7 +14,7 @@ from gpumpi_lab.model.errors import InputError
 from gpumpi_lab.model.ignoring import parse_ignore
 from gpumpi_lab.model.secrets.names import is_secret_variable
 from gpumpi_lab.model.sizes import parse_size, spell_size
-from gpumpi_lab.model.typed_paths import expanded
+from gpumpi_lab.model.typed_paths import expanded, names_a_file
 
 PLACEMENTS = ("device", "host", "pinned", "managed", "pool")
 PATTERNS = ("ring", "pingpong", "halo", "bcast", "allreduce", "iallreduce", "alltoall")
@@ -93,8 +93,7 @@ def _parse_stdin(value: object) -> str | None:
         os.fsencode(text)
     except UnicodeError:
         raise ValueError("cannot be encoded; give plain text, or a file's path") from None
-    is_file = os.path.isfile(os.path.expanduser(text)) or text == os.devnull  # noqa: PTH111, PTH113 (Path's raise)
-    if is_file and "\n" not in text:
+    if "\n" not in text and (names_a_file(text) or text == os.devnull):
         return str(expanded(text).absolute())
     if isinstance(value, os.PathLike) or stdin_path(text):
         raise InputError(f"stdin: {text!r} is not a regular file; give one, or give text that ends in a newline")

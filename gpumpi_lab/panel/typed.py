@@ -1,6 +1,5 @@
 """Reads what is typed into the panel's text fields, which no shell has seen."""
 
-import os
 import re
 import shlex
 
@@ -8,6 +7,7 @@ from gpumpi_lab.experiments.sweep_plan import typed_variables
 from gpumpi_lab.model.errors import InputError
 from gpumpi_lab.model.experiments.reproducers import cards
 from gpumpi_lab.model.target import Target
+from gpumpi_lab.model.typed_paths import names_a_file
 
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
 _MASKED = re.compile(r"<hidden \d+>")
@@ -17,7 +17,7 @@ def target_of(text: str) -> Target:
     """Return the typed target. A first word that ends in .py or names a reproducer is a script, not a command."""
     typed = text.strip()
     try:
-        words = (typed,) if typed.endswith(".py") and _is_file(typed) else tuple(shlex.split(typed))
+        words = (typed,) if typed.endswith(".py") and names_a_file(typed) else tuple(shlex.split(typed))
     except ValueError as error:
         raise InputError(f"program: {typed!r} cannot be split into words: {error}") from None
     is_script = words and (words[0].endswith(".py") or words[0] in cards())
@@ -28,12 +28,8 @@ def hint_on_spaces(target: Target) -> str:
     """Return advice to add to a complaint, if the target's first words are really one file's path."""
     words = (target.script, *target.args) if target.script else target.command
     paths = (" ".join(words[:count]) for count in range(2, len(words) + 1))
-    path = next(filter(_is_file, paths), None)
+    path = next(filter(names_a_file, paths), None)
     return f". A path with a space needs quotes: {shlex.quote(path)}" if path else ""
-
-
-def _is_file(path: str) -> bool:
-    return os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 (Path's raise)
 
 
 def assignments(text: str) -> list[str]:
