@@ -16,6 +16,7 @@ MAX_RANGES_NAMED = 16
 MAX_PLACES_NAMED = 3
 MEMORY_ORDERS = {"C": "C order", "F": "Fortran order"}
 SAME_MEMORY_ORDER = "MPI moves memory as it lies. Unless a transpose is meant, use np.ascontiguousarray on both sides."
+GUARD_INDICES = "Guard every index against its array's size, and give kernels GPU memory only."
 
 _SPECIAL_PEERS = {ANY: "any rank", PROC_NULL: "PROC_NULL"}
 

@@ -141,10 +141,10 @@ class SweepResult(Generic[Run]):
             " and ".join(_clause(self.axes[axis], indices) for axis, indices in box.items()) for box in boxes
         ]
         text = f"It fails when {', or when '.join(alternatives)}" if boxes[0] else "It fails in every cell"
-        idle = [_spoken(axis) for number, axis in enumerate(self.axes) if self._was_shown_idle(number)]
+        idle = [_spoken(axis) for number, axis in enumerate(self.axes) if self._does_not_matter(number)]
         return f"{text}; {listed(idle, 'and')} {'do' if len(idle) > 1 else 'does'} not matter." if idle else f"{text}."
 
-    def _was_shown_idle(self, axis: int) -> bool:
+    def _does_not_matter(self, axis: int) -> bool:
         """Return whether the condition does without the axis, and failures were seen at several of its values."""
         seen = {cell.position[axis] for cell in self.cells_in("failed", "flaky")}
         return len(seen) > 1 and not any(axis in box for box in self._condition)

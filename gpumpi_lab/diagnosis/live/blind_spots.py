@@ -32,10 +32,8 @@ def _limits_of_the_run(evidence: Evidence) -> Iterator[str]:
         yield "races is off, so no race was looked for."
     elif any(event.has_request and event.recv and event.recv.kind == "host" for rank in ranks for event in rank.events):
         yield "The program's own reads and writes of a host buffer, between its Irecv and the wait, cannot be seen."
-    is_summary = any(channel.lost_count and not channel.communicator for rank in ranks for channel in rank.channels[:1])
-    if not (evidence.step_ending and is_summary) and any(
-        not event.early for rank in ranks for event in rank.events[-1:]
-    ):
+    has_lost_calls = any(rank.events and not rank.events[-1].early for rank in ranks)
+    if has_lost_calls and not _is_a_jobs_brief_report(evidence):
         first, last = calls_read(len(ranks))
         yield (
             f"Only the first {first:,} and the last {last:,} calls of each rank were compared with the "
@@ -47,3 +45,9 @@ def _limits_of_the_run(evidence: Evidence) -> Iterator[str]:
     recorded = [rank for rank in ranks if rank.events]
     if evidence.target.command and recorded and not any(event.where for rank in recorded for event in rank.events):
         yield "The program has no source lines that the lab could read. Build it with -g to get them."
+
+
+def _is_a_jobs_brief_report(evidence: Evidence) -> bool:
+    """Return whether a recorded job's monitor wrote only a few calls. It then leaves out the counts of messages."""
+    first_channels = (rank.channels[0] for rank in evidence.ranks if rank.channels)
+    return bool(evidence.step_ending) and any(each.lost_count and not each.communicator for each in first_channels)

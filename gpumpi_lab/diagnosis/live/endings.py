@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpumpi_lab.diagnosis.live.aborts import PrintedAbort, printed_aborts
-from gpumpi_lab.model.events import BufferArgument, Communicator, Event, State
+from gpumpi_lab.model.events import UNORDERED, BufferArgument, Communicator, Event, State
 from gpumpi_lab.model.evidence import RankEvidence
 from gpumpi_lab.model.run import FAILED_STATES, RankState
 from gpumpi_lab.model.source import Frame, Where, innermost_user_line
@@ -134,6 +134,11 @@ class RankEnding:
     def collectives(self) -> dict[Communicator, list[Event]]:
         return _by_communicator([event for event in self.evidence.events if event.category == "collective"])
 
+    def has_counted_collectives(self, communicator: Communicator) -> bool:
+        """Return whether the orders of its collectives on the communicator can be compared with other ranks'."""
+        events = self.collectives.get(communicator)
+        return not self._has_unnamed_collectives and not (events and events[-1].order == UNORDERED)
+
     def may_have_lost_collectives(self, communicator: Communicator) -> bool:
         """Return whether it may have entered collectives on the communicator after the last that its record holds."""
         if self.is_whole:
@@ -146,7 +151,7 @@ class RankEnding:
         return is_kept_longer or self.evidence.events[-1].number - last.number >= RING_SLOTS
 
     @functools.cached_property
-    def has_unnamed_collectives(self) -> bool:
+    def _has_unnamed_collectives(self) -> bool:
         """Return whether it has entered collectives on communicators that the other ranks may know otherwise."""
         return any(not event.communicator and event.category == "collective" for event in self.evidence.events)
 

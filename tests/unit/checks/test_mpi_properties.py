@@ -7,7 +7,8 @@ import pytest
 from support.synthetic import buffer, evidence_of, ranks_of, stuck_ring
 
 from gpumpi_lab.diagnosis.live.endings import endings_of
-from gpumpi_lab.diagnosis.live.mpi.matching import paired_messages
+from gpumpi_lab.diagnosis.live.mpi.channels import Channels
+from gpumpi_lab.diagnosis.live.mpi.matching import matches
 from gpumpi_lab.diagnosis.live.verdict import is_hopeless, judge
 from gpumpi_lab.model.events import ANY, State
 
@@ -46,7 +47,7 @@ def test_pairs_are_those_that_every_arrival_order_gives(seed):
                         del waiting[receive]
                 outcomes.append(pairs)
         endings = endings_of(evidence_of(ranks).ranks)
-        found = {(p.sender, p.send.event.number, p.receive.event.number) for p in paired_messages(endings)}
+        found = {(m.sender, m.send.number, m.receive.number) for m in matches(endings, Channels(endings))}
         assert all(found <= pairs for pairs in outcomes)
         if "source" not in wildcards and len(outcomes[0]) == len(sends):
             assert found == outcomes[0]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpumpi_lab.diagnosis.live.endings import RankEnding, failures, transfers
-from gpumpi_lab.diagnosis.live.gpu.driver_errors import AFTER_CLOSE, pointer_noise, refused_call
+from gpumpi_lab.diagnosis.live.gpu.driver_errors import pointer_noise, refused_call, use_after_close
 from gpumpi_lab.diagnosis.live.gpu.gpu_awareness import in_mpi_library
-from gpumpi_lab.diagnosis.phrases import describe_ending, follow_on_clues
+from gpumpi_lab.diagnosis.phrases import GUARD_INDICES, describe_ending, follow_on_clues
 from gpumpi_lab.model.events import GPU_ONLY_KINDS, Event, State
 from gpumpi_lab.model.findings import Advice, Clue, Confidence, Finding
 from gpumpi_lab.model.sizes import format_size
@@ -16,7 +16,6 @@ MAX_KERNELS_NAMED = 4
 _MEMORY_FAULTS = ("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE")
 _ILLEGAL = (*_MEMORY_FAULTS, "LAUNCH_FAILED")
 _ASSERTED = "The rank's output names the assertion."
-_GUARD = "Guard every index against its array's size, and give kernels GPU memory only."
 
 # By CUDA error: the cause, why it happens, and the remedy.
 _PLAIN_ERRORS = {
@@ -95,7 +94,9 @@ def _illegal_access(ending: RankEnding) -> Finding | None:
             e.where for e in reversed(ending.evidence.events) if (e.category, e.name) == ("kernel", fault.kernel)
         )
         where = fault.where or next(launches, None)
-        cause, advice = ("device-assert", _ASSERTED) if "Assert" in fault.problem else ("illegal-device-access", _GUARD)
+        cause, advice = (
+            ("device-assert", _ASSERTED) if "Assert" in fault.problem else ("illegal-device-access", GUARD_INDICES)
+        )
         finding = _finding(ending, cause, why, where, clue, advice)
         if not fault.where:
             finding.advice.append(Advice("To see the kernel's own line, compile it with -lineinfo."))
@@ -111,7 +112,7 @@ def _reported_fault(ending: RankEnding, error: str) -> Finding:
     suspects.pop(("", None), None)
     names = " or ".join(list(dict.fromkeys(name for name, _ in suspects))[:MAX_KERNELS_NAMED])
     places = list(dict.fromkeys(place for _, place in suspects))
-    cause, deed, advice = "illegal-device-access", "touched memory that it may not", _GUARD
+    cause, deed, advice = "illegal-device-access", "touched memory that it may not", GUARD_INDICES
     if error == "ASSERT":
         cause, deed, advice = "device-assert", "failed an assertion", _ASSERTED
     elif error not in _MEMORY_FAULTS:
@@ -179,11 +180,9 @@ def _reported_error(ending: RankEnding) -> Finding | None:
     if not error:
         return None
     clue = f"CUDA_ERROR_{error}"
-    closed = [e for e in ending.evidence.events if e.category == "context" and e.state == State.DONE]
-    if closed and error in AFTER_CLOSE:
-        why = f"It used a GPU resource after {closed[-1].where or 'the program'} had closed its context."
-        advice = "Release every array, stream and event before cuda.close()."
-        confidence: Confidence = "certain" if error == AFTER_CLOSE[0] else "likely"
+    if closing := use_after_close(ending, error):
+        when, confidence = closing
+        why, advice = f"It used a GPU resource {when}.", "Release every array, stream and event before cuda.close()."
         return _finding(ending, "freed-after-finalize", why, ending.where, clue, advice, confidence)
     if event and event.category == "kernel" and error in ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES"):
         why = f"The GPU refused the launch configuration of kernel {event.name}."

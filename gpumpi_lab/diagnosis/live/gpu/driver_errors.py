@@ -5,7 +5,7 @@ from gpumpi_lab.diagnosis.phrases import describe_ending
 from gpumpi_lab.model.events import Event, State
 from gpumpi_lab.model.findings import Advice, Clue, Confidence, Finding
 
-AFTER_CLOSE = ("CONTEXT_IS_DESTROYED", "INVALID_CONTEXT", "INVALID_HANDLE", "INVALID_VALUE", "DEINITIALIZED")
+_AFTER_CLOSE = ("CONTEXT_IS_DESTROYED", "INVALID_CONTEXT", "INVALID_HANDLE", "INVALID_VALUE", "DEINITIALIZED")
 _POINTER_QUERY = "cuPointerGetAttribute"
 
 
@@ -13,6 +13,15 @@ def _clue(ending: RankEnding, call: Event) -> Clue:
     assert call.recv
     about = f"{call.recv.kind} memory at {call.recv.address:#x}" if call.recv.address else "the address 0"
     return Clue(f"{call.name} of {about} gave CUDA_ERROR_{call.detail}", f"rank {ending.rank} flight record")
+
+
+def use_after_close(ending: RankEnding, error: str) -> tuple[str, Confidence] | None:
+    """If a closed context explains the CUDA error, return the words for its closing, and how sure that is."""
+    closed = [event for event in ending.evidence.events if event.category == "context" and event.state == State.DONE]
+    if not closed or error not in _AFTER_CLOSE:
+        return None
+    words = f"after {closed[-1].where or 'the program'} had closed its context"
+    return words, "certain" if error == "CONTEXT_IS_DESTROYED" else "likely"
 
 
 def _fatal_refusal(ending: RankEnding) -> Event | None:
@@ -28,11 +37,10 @@ def refused_call(ending: RankEnding) -> Finding | None:
     if not call or not call.recv:
         return None
     kind, error = call.recv.kind, call.detail
-    closed = [event for event in ending.evidence.events if event.category == "context" and event.state == State.DONE]
     confidence: Confidence = "certain"
-    if closed and error in AFTER_CLOSE:
-        cause, confidence = "freed-after-finalize", "certain" if error == AFTER_CLOSE[0] else "likely"
-        why = f"It called {call.name} after {closed[-1].where or 'the program'} had closed its context."
+    if closing := use_after_close(ending, error):
+        when, confidence = closing
+        cause, why = "freed-after-finalize", f"It called {call.name} {when}."
         advice = [Advice("Release static and global buffers before the runtime is finalised.")]
     elif error == "INVALID_CONTEXT":
         cause, why = "no-current-context", f"The thread that called {call.name} has no CUDA context."

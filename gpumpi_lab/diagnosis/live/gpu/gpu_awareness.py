@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from gpumpi_lab.diagnosis.live.endings import RankEnding, Transfer, failures, transfers
-from gpumpi_lab.diagnosis.live.mpi.matching import paired_messages
+from gpumpi_lab.diagnosis.live.mpi.channels import Channels
+from gpumpi_lab.diagnosis.live.mpi.matching import matches
 from gpumpi_lab.diagnosis.phrases import (
     describe_call,
     describe_ending,
@@ -72,22 +73,23 @@ def _mishandling(evidence: Evidence, endings: list[RankEnding], ending: RankEndi
     vague = bool(rank.raised and rank.raised.code in VAGUE_MPI_ERRORS) or ending.signal == "SIGABRT"
     if not (said_so or (vague and not _is_aware(evidence))):
         return None
-    for owner, transfer in _buffers_involved(endings, ending):
-        return Mishandling(ending, owner, transfer, certain=said_so and not _is_aware(evidence))
-    return None
+    if not (involved := _buffers_involved(endings, ending)):
+        return None
+    owner, transfer = involved[0]
+    return Mishandling(ending, owner, transfer, certain=said_so and not _is_aware(evidence))
 
 
 def _buffers_involved(endings: list[RankEnding], ending: RankEnding) -> list[tuple[RankEnding, Transfer]]:
     """Return the rank's own GPU buffers, with those that it receives into first, or else those on their way to it."""
-    own = sorted(_on_gpu(ending.in_flight), key=lambda transfer: transfer.role)
+    own = sorted(_on_gpu(ending.in_flight), key=lambda transfer: transfer.role != "recv")
     if own:
         return [(ending, transfer) for transfer in own]
     # A sender's call may have returned already, unaware that its data could not be read.
     arriving = [t.argument for t in transfers(ending.awaited) if t.role == "recv"]
     sent = [
-        (endings[sender], send)
-        for sender, send, receiver, receive in paired_messages(endings)
-        if receiver == ending.rank and receive.argument in arriving and send.argument.kind in GPU_ONLY_KINDS
+        (endings[sender], Transfer(send, "send", send.send))
+        for sender, send, receiver, receive in matches(endings, Channels(endings))
+        if receiver == ending.rank and receive.recv in arriving and send.send and send.send.kind in GPU_ONLY_KINDS
     ]
     return sent or [
         (other, transfer)

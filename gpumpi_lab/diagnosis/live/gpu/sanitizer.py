@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumpi_lab.diagnosis.live.endings import RankEnding
-from gpumpi_lab.diagnosis.phrases import MAX_CLUE_CHARACTERS, sentence
+from gpumpi_lab.diagnosis.phrases import GUARD_INDICES, MAX_CLUE_CHARACTERS, sentence
 from gpumpi_lab.model.findings import Advice, Clue, Finding, Severity
 from gpumpi_lab.model.source import Where
 
@@ -34,7 +34,7 @@ _KINDS = (
         re.compile(r"^Invalid __\w+__ (read|write|atomic)|^(Out-of-range|Misaligned) "),
         "illegal-device-access",
         "error",
-        "Guard every index against its array's size, and give kernels GPU memory only.",
+        GUARD_INDICES,
     ),
     _Kind(
         re.compile(r"^Error: Race reported"),

@@ -14,7 +14,7 @@ from gpumpi_lab.diagnosis.live.mpi.meetings import (
     shares,
 )
 from gpumpi_lab.diagnosis.phrases import MEMORY_ORDERS, SAME_MEMORY_ORDER, follow_on_clues, name_ranks, sentence
-from gpumpi_lab.model.events import UNORDERED, Communicator, Event, State
+from gpumpi_lab.model.events import Communicator, Event, State
 from gpumpi_lab.model.findings import Advice, Clue, Confidence, Finding, Severity
 
 MAX_SIDES_NAMED = 4
@@ -89,7 +89,7 @@ def _leavers(endings: list[RankEnding], communicator: Communicator, deadlocked: 
         if not (ending.evidence.finalized or (deadlocked and ending.is_finalizing)):
             continue
         events = ending.collectives.get(communicator, [])
-        if not ending.has_unnamed_collectives and all(event.order != UNORDERED for event in events[-1:]):
+        if ending.has_counted_collectives(communicator):
             leavers[ending.rank] = events[-1].order + 1 if events else 0
     return leavers
 

@@ -5,31 +5,18 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpumpi_lab.diagnosis.live.endings import RankEnding, Transfer
+from gpumpi_lab.diagnosis.live.endings import RankEnding
 from gpumpi_lab.diagnosis.live.mpi.channels import Channels, fits
 from gpumpi_lab.model.events import ANY, UNORDERED, UNRESOLVED, Communicator, Event, State
 
 
-class Pair(NamedTuple):
-    sender: int
-    send: Transfer
-    receiver: int
-    receive: Transfer
-
-
 class Match(NamedTuple):
-    """This is a pair in its cheaper form, since a large run has millions."""
+    """This is a send with the receive that took its message."""
 
     sender: int
     send: Event
     receiver: int
     receive: Event
-
-
-def paired_messages(endings: list[RankEnding]) -> Iterator[Pair]:
-    for sender, send, receiver, receive in matches(endings, Channels(endings)):
-        assert send.send and receive.recv
-        yield Pair(sender, Transfer(send, "send", send.send), receiver, Transfer(receive, "recv", receive.recv))
 
 
 def matches(endings: list[RankEnding], channels: Channels) -> Iterator[Match]:

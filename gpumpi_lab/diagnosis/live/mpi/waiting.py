@@ -136,10 +136,9 @@ class _Matcher:
         meeting, absent = {}, []
         for ending in (self._endings[member] for member in communicator.members):
             events = ending.collectives.get(communicator, [])
-            last = events[-1].order if events else UNORDERED - 1
-            if UNORDERED in (order, last) or ending.has_unnamed_collectives:
+            if order == UNORDERED or not ending.has_counted_collectives(communicator):
                 return {}
-            if last < order:
+            if not events or events[-1].order < order:
                 absent.append(ending.rank)
             elif (event := events[bisect.bisect_left(events, order, key=lambda event: event.order)]).order == order:
                 meeting[ending.rank] = event
