@@ -7,6 +7,7 @@
 
 enum { MAX_PACKED_BYTES = 1 << 30, MAX_GPU_SPAN = 1 << 28 };
 
+/* Freeing a datatype is a call of MPI, so these wait until the lock is let go. */
 static struct contents *released;
 
 struct contents *add_piece(struct contents *contents, struct piece piece)
@@ -89,8 +90,8 @@ static enum obstacle read_plain(const struct contents *contents, const struct pi
 {
     uintptr_t start = piece->address + piece->layout.first;
     uint64_t size = piece->pattern->runs[0].size, chunk_bytes = CHUNK_BYTES / size * size;
-    uint64_t first_index = start > contents->buffer ? (start - contents->buffer) / size : 0;
-    if (!contents->buffer) first_index = 0; /* it is MPI_BOTTOM */
+    bool has_origin = contents->buffer && start > contents->buffer; /* MPI_BOTTOM is none */
+    uint64_t first_index = has_origin ? (start - contents->buffer) / size : 0;
     char *chunk = malloc(bytes < chunk_bytes ? bytes : chunk_bytes);
     bool is_read = chunk;
     for (uint64_t done = 0; is_read && done < bytes; done += chunk_bytes) {
@@ -100,6 +101,14 @@ static enum obstacle read_plain(const struct contents *contents, const struct pi
     }
     free(chunk);
     return is_read ? NO_OBSTACLE : UNREADABLE;
+}
+
+/* A peer's block may begin some items into the buffer, and an index counts the elements of those too. */
+static uint64_t elements_before(const struct contents *contents, const struct piece *piece)
+{
+    const struct layout *layout = &piece->layout;
+    if (!piece->pattern || !contents->buffer || piece->address < contents->buffer || layout->extent <= 0) return 0;
+    return (piece->address - contents->buffer) / layout->extent * count_elements(piece->pattern, layout->size);
 }
 
 /* MPI knows its own datatypes best, so it does the gathering. It is never given a GPU's memory for that. */
@@ -122,7 +131,7 @@ static enum obstacle read_packed(const struct contents *contents, const struct p
     is_read = is_read && packed &&
               ASK(Pack, source, count, datatype, (word)packed, packed_bytes, (word)&position, mpi.self) == SUCCESS &&
               (uint64_t)position == packed_bytes;
-    if (is_read) reader(state, piece, packed, bytes, 0);
+    if (is_read) reader(state, piece, packed, bytes, elements_before(contents, piece));
     free(packed);
     free(copy);
     return is_read ? NO_OBSTACLE : UNREADABLE;

@@ -18,7 +18,7 @@ struct piece {
     bool owns_datatype;
 };
 
-/* It lives until the end of its call, or for as long as the call's request does. */
+/* The data of one side of a call. It lives until the end of that call, or for as long as the call's request does. */
 struct contents {
     struct contents *next; /* among those that a call is about to look at, or those that are to be freed */
     unsigned references;
@@ -53,7 +53,7 @@ void free_released_contents(void);
 /* Make the contents independent of the program's datatypes, which it may free while a request is pending. */
 void keep_datatypes(struct contents *contents);
 
-/* It is given a piece's data in packed parts, each with the index of its first element. */
+/* A reader is given a piece's data in packed parts, each with the index of its first element. */
 typedef void data_reader(void *state, const struct piece *piece, const char *data, size_t bytes, uint64_t first_index);
 
 /* Pass on up to `bytes` of the piece. It waits for none of the program's GPU work. */

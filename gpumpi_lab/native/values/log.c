@@ -5,7 +5,7 @@
 enum {
     RANKS_KEPT_IN_FULL = 8, /* in a larger world, each rank keeps fewer checksums one by one */
     MIN_CHECKSUMS = 2048,
-    FIRST_STRETCH = MAX_CHECKSUMS / STRETCHES_A_LEVEL,
+    FIRST_STRETCH = MAX_CHECKSUMS / STRETCHES_A_LEVEL, /* how many buffers each stretch of the first level covers */
 };
 
 static struct table data_sites;

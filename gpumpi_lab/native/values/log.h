@@ -4,7 +4,7 @@
 
 #include "contents.h"
 
-/* Count a call that moves data. The ticket has no position yet. */
+/* Count a call that moves data. The result has no position among the checksums yet. */
 struct data_call count_data_call(name_t site, name_t name);
 
 /* Give a buffer its position among the checksums. The flags are of enum value_flag. */

@@ -74,6 +74,7 @@ static void log_look(const struct contents *contents, const struct look *look)
     has_received_unseen |= look->obstacle && contents->direction == RECEIVING;
 }
 
+/* Looks are queued, since the lock must be let go to take one, and the caller may be in the middle of a change. */
 static void add_look(struct call *call, struct contents *contents)
 {
     contents->next = NULL;
@@ -131,6 +132,7 @@ static bool allows_infinity(const struct call *call)
     return !name || strstr(name, "MIN") || strstr(name, "MAX");
 }
 
+/* Fill in what the side's pieces do not say. In place, the receiving side describes the sending side's buffer too. */
 static void complete_description(struct call *call, enum direction direction, enum direction described_by)
 {
     struct contents *contents = call->sides[direction].contents;

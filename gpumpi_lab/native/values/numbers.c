@@ -60,6 +60,16 @@ const struct pattern *pattern_of(name_t signature)
     return NULL;
 }
 
+uint64_t count_elements(const struct pattern *pattern, uint64_t bytes)
+{
+    uint64_t elements = 0, pattern_bytes = 0;
+    for (const struct element_run *run = pattern->runs; run < pattern->runs + pattern->count; run++) {
+        elements += run->length;
+        pattern_bytes += run->length * run->size;
+    }
+    return pattern_bytes ? bytes / pattern_bytes * elements : 0;
+}
+
 static void add_find(struct finds *finds, bool is_nan, struct find found)
 {
     struct find *first = is_nan ? &finds->nan : &finds->infinity;

@@ -32,6 +32,9 @@ struct finds {
 /* Return NULL if the signature is not known. This needs the lock. */
 const struct pattern *pattern_of(name_t signature);
 
+/* Return how many basic elements so many bytes hold. They must be a whole number of the pattern's repeats. */
+uint64_t count_elements(const struct pattern *pattern, uint64_t bytes);
+
 /* Add what the data holds to what has been found so far. It begins with the pattern, at the element `first_index`. */
 void find_non_finite(const struct pattern *pattern, const char *data, size_t bytes, uint64_t first_index,
                      struct finds *finds);

@@ -105,6 +105,19 @@ static void in_place(void)
     }
 }
 
+/* Each rank's block is one item of a datatype with a gap. */
+static void blocks(void)
+{
+    double all[3][3], own[2];
+    MPI_Datatype ends;
+    MPI_Type_vector(2, 1, 2, MPI_DOUBLE, &ends);
+    MPI_Type_commit(&ends);
+    fill(&all[0][0], 3 * 3, 1);
+    all[2][2] = NAN;
+    MPI_Scatterv(all, (int[]){1, 1, 1}, (int[]){0, 1, 2}, ends, own, 2, MPI_DOUBLE, 0, WORLD); /* line: blocks */
+    MPI_Type_free(&ends);
+}
+
 static void overflow(void)
 {
     double sum = 1e308;
@@ -175,6 +188,7 @@ int main(int count, char **words)
     if (!strcmp(name, "particles")) particles();
     if (!strcmp(name, "persistent")) persistent();
     if (!strcmp(name, "in_place")) in_place();
+    if (!strcmp(name, "blocks")) blocks();
     if (!strcmp(name, "overflow")) overflow();
     if (!strcmp(name, "sentinel")) sentinel();
     if (!strcmp(name, "healthy")) healthy();
