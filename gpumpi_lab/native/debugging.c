@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,9 +18,15 @@ enum {
     COPY_BYTES = 1 << 24,
     POLL_NANOSECONDS = 10000000,
     POLLS_FOR_AN_ANSWER = 1000,
+    THREAD_NAME_BYTES = 16,
 };
 
-enum hold { NOT_WANTED, WANTED, ANNOUNCED, TAKEN_UP };
+enum hold {
+    NOT_WANTED, /* a fault takes its course */
+    WANTED,     /* the next fault is to be held */
+    ANNOUNCED,  /* a thread has faulted, and waits for the debugger to answer */
+    TAKEN_UP,   /* the debugger has answered, and will say when the thread may go on */
+};
 
 __thread bool is_evaluating;
 static __thread const char *refused;
@@ -95,15 +103,29 @@ static bool move_hold(enum hold from, enum hold to)
 EXPORT int gpumpi_take_up_fault(void) { return move_hold(ANNOUNCED, TAKEN_UP); }
 EXPORT void gpumpi_release_faults(void) { __atomic_store_n(&hold.state, NOT_WANTED, __ATOMIC_RELEASE); }
 
+static bool is_holding(void) { return __atomic_load_n(&hold.state, __ATOMIC_ACQUIRE) != NOT_WANTED; }
+
+/* rank/debugger/python/evaluation.py gives its threads this name. */
+static bool is_debuggers_thread(void)
+{
+    char name[THREAD_NAME_BYTES] = "";
+    return prctl(PR_GET_NAME, name) == 0 && strcmp(name, "gpumpi-debug") == 0;
+}
+
 void hold_at_fault(int number)
 {
-    if (hold.process != getpid() || !move_hold(WANTED, ANNOUNCED)) return;
-    hold.signal = number;
-    hold.thread = pthread_self();
+    if (hold.process != getpid()) return;
+    bool is_first = move_hold(WANTED, ANNOUNCED);
+    /* The threads of a parallel loop fault together, and any that went on would end the rank. */
+    if (!is_first && (!is_holding() || is_debuggers_thread())) return;
     /* The debugger's threads need the GIL, and this one will run no more Python. */
     if (hold.has_gil && hold.release_gil && hold.has_gil()) hold.release_gil();
-    sem_post(&hold.announcement);
-    for (long polls = 0; __atomic_load_n(&hold.state, __ATOMIC_ACQUIRE) != NOT_WANTED; polls++) {
+    if (is_first) {
+        hold.signal = number;
+        hold.thread = pthread_self();
+        sem_post(&hold.announcement);
+    }
+    for (long polls = 0; is_holding(); polls++) {
         /* The crash may have left a lock taken, and then the debugger never answers. */
         if (polls == POLLS_FOR_AN_ANSWER) move_hold(ANNOUNCED, NOT_WANTED);
         nanosleep(&(struct timespec){.tv_nsec = POLL_NANOSECONDS}, NULL);

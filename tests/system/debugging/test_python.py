@@ -135,6 +135,20 @@ def test_a_crash_or_an_abort_stays_open(lab, script, failure, state, outcome):
         assert (session.run.outcome, session.run.first_failure) == (outcome, 1)
 
 
+def test_a_crash_stays_open_when_a_second_thread_crashes_too(lab, script):
+    program = script("""
+        import threading
+        go = threading.Event()
+        second = threading.Thread(target=lambda: go.wait() and ctypes.string_at(8))
+        second.start()
+        ctypes.string_at(8)
+    """)
+    with lab.debug(program, ranks=1) as session:
+        assert session.evaluate("go.set() or second.join(0.5) or second.is_alive()") == {0: True}
+        session.resume()
+        assert session.run.outcome == "crash"
+
+
 def test_a_deadlock_stays_open_but_a_paused_rank_is_neither_stuck_nor_late(lab, script):
     program = script("""
         comm.send("unread", 1 - rank, tag=3)
