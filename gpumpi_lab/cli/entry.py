@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from gpumpi_lab.cli.commands import BAD_INPUT, LAB_FAILED, SOMETHING_WRONG
@@ -29,10 +30,18 @@ def _parser(commands: Sequence[str] = COMMANDS) -> Parser:
     return parser
 
 
+def _prepare_streams() -> None:
+    """Replace the standard streams that a launcher has closed. A program that `record` starts still finds them so."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (it lasts as long as the process)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a caller may have replaced it
+        sys.stdout.reconfigure(errors="replace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     own, passed_on = split_at_dashes(list(sys.argv[1:] if argv is None else argv))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a launcher may have closed it, or a caller replaced it
-        sys.stdout.reconfigure(errors="replace")
+    _prepare_streams()
     try:
         # Every rank of a job runs `record`, and would be delayed by the other commands' imports.
         options = _parser(own[:1] if own[:1] == ["record"] else COMMANDS).parse_args(own or ["open"])

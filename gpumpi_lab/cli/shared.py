@@ -46,6 +46,7 @@ def add_lab(parser: argparse.ArgumentParser) -> None:
 
 
 def given_program(options: argparse.Namespace, passed_on: list[str]) -> tuple["Program", Settings]:
+    """Return what to run, and how. The words after `--` are a script's or a module's arguments, or else a command."""
     from gpumpi_lab.launch.targets import defaults_for, program_for
 
     settings = defaults_for(options.script, Settings()).updated(given_settings(options))
@@ -111,4 +112,5 @@ def print_verdict(run: "Run", options: argparse.Namespace) -> None:
 
 
 def complain(problem: str) -> None:
+    """Say that a kept file could not be read and was passed over."""
     print(printable(f"gpumpi-lab: skipped: {problem}"), file=sys.stderr)

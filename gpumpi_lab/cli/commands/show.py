@@ -11,7 +11,8 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "show",
         help="print a kept run or sweep, a recorded job, or a colleague's zip, without running anything",
-        epilog="Exit status: 0 if nothing is wrong with the run, 1 if something is, 2 if it cannot be read.",
+        epilog="Exit status: 0 if nothing is wrong with the run, 1 if something is, even if it was the lab that could "
+        "not run, 2 if it cannot be read.",
     )
     parser.add_argument("run", metavar="RUN", help=shared.KEPT_RUN)
     shared.add_json(parser)
