@@ -12,8 +12,8 @@ from dataclasses import replace
 from gpumpi_lab.diagnosis.live.endings import endings_of
 from gpumpi_lab.diagnosis.live.mpi.channels import Channels
 from gpumpi_lab.diagnosis.live.mpi.waiting import blockages_of
+from gpumpi_lab.jobs.failures import Failure
 from gpumpi_lab.jobs.node_file import NodeFile, NodeFlag, ProcessState
-from gpumpi_lab.jobs.ranks import Failure
 from gpumpi_lab.jobs.step import SLACK_SECONDS, Step
 from gpumpi_lab.launch.cluster import slurm
 from gpumpi_lab.model.cluster.allocation import JobState
@@ -21,8 +21,8 @@ from gpumpi_lab.model.errors import LabError
 from gpumpi_lab.model.evidence import RankEvidence, StepEnding, StopReason
 
 MIN_WAIT_SECONDS = 2.0  # a shorter wait may be a send that MPI is about to buffer
-CLOCK_SECONDS = 60.0  # by which this machine's clock may be ahead of both the nodes' and the file system's
-CLOCK_SECONDS_IN_A_RUNNING_JOB = 600.0
+# By so much, this machine's clock may be ahead of both the nodes' and the file system's.
+CLOCK_ERROR_SECONDS, CLOCK_ERROR_SECONDS_IN_A_RUNNING_JOB = 60.0, 600.0
 
 
 def ask_slurm(step: Step) -> JobState | None:
@@ -40,15 +40,16 @@ def ask_slurm(step: Step) -> JobState | None:
 
 
 def is_alive(step: Step, job: JobState | None) -> bool:
+    """Return whether a node whose ranks have not ended has written lately, and Slurm does not say otherwise."""
     if (job and job.ended) or not (unfinished := step.unfinished_nodes):
         return False
     if job and not job.running:
         return job.state in ("SUSPENDED", "STOPPED")  # one that is pending has been queued again
-    patience = 2 * max(node.header.period for node in unfinished) + SLACK_SECONDS
-    has_a_voice = not set(unfinished) <= set(step.silent_nodes())
-    return has_a_voice and step.seconds_since_heard < patience + (
-        CLOCK_SECONDS_IN_A_RUNNING_JOB if job else CLOCK_SECONDS
-    )
+    if set(unfinished) <= set(step.silent_nodes()):
+        return False
+    clock_error = CLOCK_ERROR_SECONDS_IN_A_RUNNING_JOB if job else CLOCK_ERROR_SECONDS
+    patience = 2 * max(node.header.period for node in unfinished) + SLACK_SECONDS + clock_error
+    return step.seconds_since_heard < patience
 
 
 def is_at_a_standstill(step: Step, ranks: tuple[RankEvidence, ...]) -> bool:
@@ -71,6 +72,7 @@ def is_deadlocked(step: Step, ranks: tuple[RankEvidence, ...]) -> bool:
 
 
 def stop_reason(step: Step, ranks: tuple[RankEvidence, ...], alive: bool) -> StopReason:
+    """Return why the evidence ends where it does, in the terms of a live run."""
     if any(rank.failed_at for rank in ranks):
         return "failed"
     if all(rank.returncode == 0 for rank in ranks):
@@ -85,6 +87,7 @@ def stop_reason(step: Step, ranks: tuple[RankEvidence, ...], alive: bool) -> Sto
 
 
 def ending_of(step: Step, failures: Mapping[int, Failure], job: JobState | None, alive: bool) -> StepEnding:
+    """Return what is known of the step as a whole: how long it had been quiet, what ended it, and what was lost."""
     silent = step.silent_nodes()
     others = [node for node in step.nodes if node not in silent]
     is_stalled = all(node.has(NodeFlag.STALLED) for node in others)

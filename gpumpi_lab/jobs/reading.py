@@ -17,9 +17,10 @@ from gpumpi_lab.diagnosis.live.traces import traces_of
 from gpumpi_lab.diagnosis.live.verdict import judge
 from gpumpi_lab.diagnosis.phrases import listed
 from gpumpi_lab.jobs import ending
+from gpumpi_lab.jobs.failures import own_failures
 from gpumpi_lab.jobs.folders import StepFolder, step_to_show, steps_in
 from gpumpi_lab.jobs.node_file import NodeFile, NodeFlag
-from gpumpi_lab.jobs.ranks import evidence_of, mpi_version, own_failures
+from gpumpi_lab.jobs.ranks import evidence_of, mpi_version
 from gpumpi_lab.jobs.resolved import StepSymbols
 from gpumpi_lab.jobs.step import Step
 from gpumpi_lab.launch.dialects import recognise, switches_in
@@ -39,6 +40,8 @@ MAX_GPU_CORES = 2
 
 
 class StepEvidence(NamedTuple):
+    """This is what a step's folder tells, before it is judged."""
+
     step: Step
     evidence: Evidence
     unchecked: list[str]
@@ -92,12 +95,7 @@ def gather(folder: Path) -> StepEvidence:
     step = Step(folder)
     symbols = StepSymbols(folder, step.nodes, step.first.entry("directory"))
     sites, failures, silent = Sites(symbols), own_failures(step), set(step.silent_nodes())
-    ranks = tuple(
-        evidence_of(
-            step, number, failures.get(number), number in step.ranks and step.ranks[number].node in silent, sites
-        )
-        for number in range(step.size)
-    )
+    ranks = tuple(evidence_of(step, number, failures.get(number), silent, sites) for number in range(step.size))
     ranks = _with_kernel_faults(step, ranks, symbols)
     symbols.keep_source_around({frame for rank in ranks if rank.raised for frame in rank.raised.stack})
     has_completed = all(rank.returncode == 0 for rank in ranks)
@@ -121,11 +119,12 @@ def gather(folder: Path) -> StepEvidence:
         step_ending=ending.ending_of(step, failures, job, alive),
     )
     damage = step.damage if len(step.damage) <= MAX_NAMED else [*step.damage[: MAX_NAMED - 1], step.damage[-1]]
-    sentences = [*damage, symbols.damage, refused, *sites.unchecked()[:MAX_NAMED], *_on_summaries(step, silent)]
+    sentences = [*damage, symbols.damage, refused, *sites.unchecked()[:MAX_NAMED], *_on_missing_evidence(step, silent)]
     return StepEvidence(step, evidence, list(filter(None, sentences)), alive)
 
 
 def _has_used_a_gpu(rank: RankEvidence) -> bool:
+    """Judge by the first and the last few events, since a large job has millions."""
     return bool(rank.gpu_errors) or any(
         not event.is_mpi or any(argument.kind in GPU_ONLY_KINDS for _, argument in event.arguments)
         for event in (*rank.events[:16], *rank.events[-16:])
@@ -163,7 +162,8 @@ def _command_of(step: Step) -> tuple[str, ...]:
     return (step.first.entry("program") or "the program",)
 
 
-def _on_summaries(step: Step, silent: set[NodeFile]) -> Iterator[str]:
+def _on_missing_evidence(step: Step, silent: set[NodeFile]) -> Iterator[str]:
+    """Yield sentences on what the nodes have not written."""
     if hosts := sorted({node.host for node in step.nodes if node in silent}):
         more = f" and {len(hosts) - MAX_NAMED} more" if len(hosts) > MAX_NAMED else ""
         yield f"The evidence from {', '.join(hosts[:MAX_NAMED])}{more} ends before that of the other nodes."

@@ -1,17 +1,22 @@
 """Puts together the node files of one step, on one clock."""
 
+import contextlib
+import json
 import math
 import statistics
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from gpumpi_lab.diagnosis.phrases import name_ranks
 from gpumpi_lab.jobs.folders import NODE_FILES
 from gpumpi_lab.jobs.node_file import DamagedFile, NodeFile, NodeFlag, ProcessState, RankHeader, read_node_file
 from gpumpi_lab.model.errors import InputError
+from gpumpi_lab.model.evidence import Raised
 from gpumpi_lab.model.settings import MAX_RECORDED_RANKS
-from gpumpi_lab.protocol.record import MpiState, Record
+from gpumpi_lab.protocol.record import DamagedRecord, MpiState, Record
 
 # A node that is alive answers an alarm within so long. Those of a large job look for one less often.
 ANSWER_SECONDS, ANSWER_SECONDS_IN_A_LARGE_JOB, LARGE_JOB = 1.5, 4.5, 2048
@@ -36,6 +41,26 @@ class StepRank(NamedTuple):
         was_interrupted = self.header.signal and self.record.header.open_call
         return self.header.state == ProcessState.EXITED and not (self.header.returncode or was_interrupted)
 
+    @property
+    def fatal_error(self) -> str:
+        """Return the first line of the MPI error that aborted it, or an empty string."""
+        return self.text_of(self.record.header.mpi_error).partition("\n")[0].removesuffix(", error stack:")
+
+    @property
+    def raised(self) -> Raised | None:
+        """Return the exception that ended a Python rank."""
+        if self.record.header.exception:
+            with contextlib.suppress(ValueError, RecursionError, msgspec.ValidationError):
+                raised = msgspec.convert(json.loads(self.text_of(self.record.header.exception)), Raised)
+                return raised if raised.stack else None
+        return None
+
+    def text_of(self, name: int) -> str:
+        """Return a text of its record, or an empty string if that is damaged."""
+        with contextlib.suppress(DamagedRecord):
+            return self.record.text_of(name)
+        return ""
+
 
 class Step:
     """A step holds what the nodes of one launch have written so far. It is made for one reading.
@@ -55,10 +80,7 @@ class Step:
         self.first = newest[min(newest)][0]
         self._shifts = _clock_shifts(self.nodes, self.first)
         launched = {rank: StepRank(node, *part, self._shifts[node]) for rank, (node, part) in newest.items()}
-        sizes = [node.header.world_size for node in self.nodes]
-        if not any(sizes):
-            sizes = [min(rank.record.header.world_size, MAX_RECORDED_RANKS) for rank in launched.values()]
-        self.size = max(*sizes, max(launched) + 1)
+        self.size = self._find_size(launched)
         self.ranks = _by_mpi_rank(launched, self.size)
         if missing := [rank for rank in range(self.size) if rank not in self.ranks]:
             self.damage.append(f"The folder has no evidence of {name_ranks(missing)}.")
@@ -73,7 +95,19 @@ class Step:
         self.damage += [node.damage for node in nodes if node.damage]
         return sorted(nodes, key=lambda node: node.header.began)
 
+    def _find_size(self, launched: dict[int, StepRank]) -> int:
+        """Return the number of ranks. MPI's word counts where the launcher has given none, or too small a one."""
+        by_launcher = max(node.header.world_size for node in self.nodes)
+        by_mpi = min(max(rank.record.header.world_size for rank in launched.values()), MAX_RECORDED_RANKS)
+        if 0 < by_launcher < by_mpi:
+            self.damage.append(
+                f"MPI had {by_mpi} ranks, but `record` knew of only {by_launcher}. It must stand between the launcher "
+                "and the program, and the launcher must be one that it knows, such as srun or mpiexec."
+            )
+        return max(by_launcher, by_mpi, max(launched) + 1)
+
     def heard(self, node: NodeFile) -> float:
+        """Return when the node last wrote, on the step's clock."""
         return node.header.heard + self._shifts[node]
 
     def last_progress(self, node: NodeFile) -> float:
@@ -103,13 +137,15 @@ class Step:
         failures = [rank.header.seen + rank.shift for rank in alarmed if not rank.is_alive]
         failures += [rank.record.header.abort_time + rank.shift for rank in alarmed if rank.record.header.abort_time]
         patience = ANSWER_SECONDS_IN_A_LARGE_JOB if self.size > LARGE_JOB else ANSWER_SECONDS
-        due = min(failures, default=math.inf) + patience
-        return [
-            node
-            for node in self.unfinished_nodes
-            if last_heard - self.heard(node) > 2 * node.header.period + min(SLACK_SECONDS, 3 * node.header.period)
-            or (self.heard(node) < due < last_heard and not node.has(NodeFlag.ALARMED))
-        ]
+        answers_due = min(failures, default=math.inf) + patience
+
+        def is_silent(node: NodeFile) -> bool:
+            heard, period = self.heard(node), node.header.period
+            has_missed_summaries = last_heard - heard > 2 * period + min(SLACK_SECONDS, 3 * period)
+            has_missed_the_alarm = heard < answers_due < last_heard and not node.has(NodeFlag.ALARMED)
+            return has_missed_summaries or has_missed_the_alarm
+
+        return list(filter(is_silent, self.unfinished_nodes))
 
 
 def _clock_shifts(nodes: list[NodeFile], first: NodeFile) -> dict[NodeFile, float]:

@@ -2,9 +2,11 @@
 
 usage: python -m gpumpi_lab.jobs.verdict_line failure|deadlock FOLDER
 
-It prints the line for the job's output, or "proven" for a deadlock. If there is nothing to say, it prints nothing.
+It writes the line for the job's output, or "proven" for a deadlock. If there is nothing to say, it writes nothing.
+The answer goes to descriptor 3, since a site's Python may print to standard output as it starts.
 """
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -17,16 +19,20 @@ from gpumpi_lab.jobs.reading import gather, read_job
 from gpumpi_lab.model.findings import Finding
 from gpumpi_lab.model.run import RunRecord
 
+ANSWER_DESCRIPTOR = 3  # native/batch/verdict.c must agree
 MAX_SUMMARY_CHARACTERS = 600
 MAX_OTHER_ERRORS = 3
 
 
 def failure_line(run: RunRecord) -> str:
+    """Return the line for the job's output, which is empty if nothing is known to be wrong."""
     errors = [finding for finding in run.findings if finding.severity == "error"]
     # A node that has ended well may look before the others have, and then knows too little to call it a failure.
     if not errors and (run.outcome in ("ok", "running") or run.lab_failed):
         return ""
-    where = errors[0].where if errors else None if run.first_failure is None else run.ranks[run.first_failure].where
+    where = None if run.first_failure is None else run.ranks[run.first_failure].where
+    if errors:
+        where = errors[0].where
     summary = errors[0].summary if run.outcome == "running" else run.summary
     place = f" See {where}." if where and str(where) not in summary else ""
     others = _on_other_errors([error for error in errors[1:] if error.summary not in summary])
@@ -57,7 +63,7 @@ def main(question: str, folder: Path) -> None:
         answer = "proven" if has_proven_deadlock(folder) else ""
     else:
         answer = failure_line(read_job(folder))
-    sys.stdout.buffer.write(answer.encode(errors="surrogateescape"))
+    os.write(ANSWER_DESCRIPTOR, answer.encode(errors="surrogateescape"))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ enum { NAPS_A_SECOND = 100, NANOSECONDS = 1000000000 };
 bool in_a_recorded_job;
 
 /* mpi4py's wheels find out through weak symbols which functions the MPI has, and this build of the library may have
-   more. So an interpreter starts again without it, and rank/batch/sitecustomize.py loads the build that fits. */
+   more. So an interpreter starts again without it, and rank/batch/site/sitecustomize.py loads the build that fits. */
 static void restart_python(char **arguments)
 {
     char program[PATH_MAX] = "", *others = NULL, *path = NULL;
@@ -31,7 +31,8 @@ static void restart_python(char **arguments)
     setenv("GPUMPI_LAB_PRELOAD", preloaded, 1);
     setenv("LD_PRELOAD", others, 1);
     const char *site = getenv("GPUMPI_LAB_JOB"), *present = getenv("PYTHONPATH");
-    if (site && *site && asprintf(&path, "%s%s%s", site, present ? ":" : "", present ? present : "") >= 0)
+    bool has_path = present && *present; /* an empty entry would stand for the working folder */
+    if (site && *site && asprintf(&path, "%s%s%s", site, has_path ? ":" : "", has_path ? present : "") >= 0)
         setenv("PYTHONPATH", path, 1);
     execv(program, arguments); // NOLINT(clang-analyzer-optin.taint.GenericTaint): it is this very program
     free(others);

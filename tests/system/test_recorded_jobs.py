@@ -117,7 +117,8 @@ def test_a_deadlock_is_shown_while_the_job_lives_and_nothing_is_killed(launch):
 
 
 def test_a_proven_deadlock_is_ended_when_that_is_asked_for(launch):
-    job = launch("deadlock", "1", flags=["--stall", "2.5", "--end-on-deadlock"]).finish()
+    # At the first stall, the ranks have not waited for long enough to prove anything.
+    job = launch("deadlock", "1", flags=["--stall", "1.1", "--end-on-deadlock"]).finish()
     (line,) = own_lines(job.output)
     assert job.status and "Deadlock" in line and "--end-on-deadlock" in line
     assert lead(load("job")) == ("deadlock", [0, 1], LINES["deadlock"])
@@ -132,6 +133,27 @@ def test_a_slow_rank_is_no_deadlock_and_its_job_goes_on(launch):
     assert command_line("show", "job").returncode == 0
     Path("go").touch()
     assert (job.finish().status, job.output) == (0, "total 2\n") and load("job").ok
+
+
+@pytest.mark.parametrize("tools", ["MPICH"], indirect=True)
+def test_a_thread_that_could_send_keeps_a_job_alive_though_the_program_is_named_like_cudas_threads(launch, tools):
+    program = tools.build("idle_thread.c", name="cuda_solver")
+    job = launch(program=[program], ranks=1, flags=["--stall", "2.1", "--end-on-deadlock"])
+    run = once("job", lambda run: not any("only a summary" in text for text in run.unchecked))
+    assert (run.outcome, run.findings) == ("running", [])
+    Path("go").touch()
+    assert "--end-on-deadlock" in own_lines(job.finish().output)[0]
+
+
+@one_mpi
+def test_a_script_that_holds_the_launcher_is_told_so(tools, tmp_path):
+    script = shlex.join([str(tools.prefix / "bin" / "mpiexec"), "-n", "2", str(tools.build("batch.c")), "pass"])
+    done = command_line(
+        "record", "--to=job", "--", "sh", "-c", script, cwd=tmp_path, env=os.environ | ANY_USER_AND_SIZE
+    )
+    run = load(tmp_path / "job")
+    assert (done.returncode, own_lines(done.stderr), run.ok, run.findings) == (0, [], False, [])
+    assert "between the launcher and the program" in run.unchecked[0]
 
 
 @one_mpi

@@ -21,7 +21,12 @@
 #include "monitor.h"
 #include "wrapper.h"
 
-enum { CLOSE_ON_EXEC = 1, MAX_ATTEMPTS = 50, RETRY_NANOSECONDS = 10000000, WELCOME_MILLISECONDS = 10000 };
+enum {
+    CLOSE_ON_EXEC = 1, /* MFD_CLOEXEC, which glibc 2.17 lacks */
+    MAX_ATTEMPTS = 50,
+    RETRY_NANOSECONDS = 10000000,
+    WELCOME_MILLISECONDS = 10000,
+};
 
 static struct options options;
 static struct step step;
@@ -62,6 +67,7 @@ static int make_record(void)
     return record;
 }
 
+/* Return the entries of the node file's description that are known from the start. The caller frees them. */
 static char *describe(size_t *length)
 {
     char *text = NULL;
@@ -79,7 +85,7 @@ static char *describe(size_t *length)
     return text;
 }
 
-/* It leaves the rank's session, since a launcher that kills the ranks must not take their evidence with them. */
+/* The monitor leaves the rank's session, so that a launcher that kills the ranks does not take their evidence too. */
 static void start_monitor(int listener)
 {
     pid_t child = fork();
@@ -108,7 +114,10 @@ static int join_monitor(int record)
         /* One that is slow to answer, as when the file system is, will still find this message. */
         bool has_joined = send_message(link, JOINED, step.rank, description, length, record) &&
                           (poll(&reply, 1, WELCOME_MILLISECONDS) == 0 || receive_message(link));
-        if (!has_joined && link >= 0) link = (close(link), -1);
+        if (!has_joined && link >= 0) {
+            close(link);
+            link = -1;
+        }
     }
     free(description);
     if (link < 0) run_unrecorded("the node's monitor did not start", strerror(errno));
@@ -156,6 +165,8 @@ int main(int count, char **words)
     if (!identify_step(&step, options.folder))
         run_unrecorded("its folder has no usable path", options.folder ? options.folder : ".");
     if (getenv("GPUMPI_LAB_RECORD")) run_unrecorded("the lab watches it already", "leave out the inner `record`");
+    if (is_a_launcher(options.command[0]))
+        run_unrecorded("its command is a launcher", "put `record --` between the launcher and the program");
     const char *library = find_library();
     if (access(library, R_OK) < 0) run_unrecorded("the recorder is missing", library);
     if (strpbrk(library, " :$")) run_unrecorded("LD_PRELOAD cannot hold the recorder's path", library);

@@ -42,11 +42,16 @@ static struct alarms alarms;
 static const struct rank *first_failure;
 /* This rank's wrapper has a line to print. The launcher would kill it as soon as a failed rank exited. */
 static const struct rank *printer;
-static bool has_folder, has_changed, was_signalled;
+static bool has_folder;          /* the step's folder could be written at the last try */
+static bool has_changed;         /* the node's file is out of date */
+static bool was_signalled;       /* a rank has had a signal that is meant to end it */
+static double max_quiet_seconds; /* after so long without progress, the evidence is written */
 
 /* When each of these is next due. */
 static double next_summary = INFINITY, next_evidence = INFINITY, next_alarm_check, next_report = INFINITY,
-              next_proof = INFINITY, next_kill = INFINITY, holds_until = INFINITY;
+              next_proof = INFINITY, next_kill = INFINITY;
+/* Failed ranks are released at this time, whether or not the failure has been reported. */
+static double holds_until = INFINITY;
 
 /* Durations must not follow a clock that is set while the job runs. */
 static double now(void)
@@ -83,6 +88,7 @@ static bool have_all_ended(void)
     return true;
 }
 
+/* The monitor has no output of its own, so the first wrapper that is still there prints for it. */
 static void print(const char *line)
 {
     if (!*line) return;
@@ -105,6 +111,7 @@ static void warn_once(void)
     print(line);
 }
 
+/* Write the evidence, or else a summary. Once the node has stalled, failed or been signalled, that holds as much. */
 static void write_file(bool is_brief)
 {
     double time = node.header.heard = now();
@@ -123,6 +130,8 @@ static void write_file(bool is_brief)
 
 static void want_evidence(void) { next_evidence = earlier(next_evidence, now() + settle_seconds); }
 
+static bool has_work_due(void) { return next_evidence < INFINITY || next_report < INFINITY; }
+
 static void hear_of_failure(void)
 {
     if (node.header.flags & ALARMED) return;
@@ -131,6 +140,7 @@ static void hear_of_failure(void)
     want_evidence();
 }
 
+/* The node's first failure raises the alarm, and the step's first alarm decides which node reports. */
 static void fail(struct rank *rank)
 {
     if (rank->has_failed) return;
@@ -175,6 +185,7 @@ static void check_alarms(void)
     if (alarms.deadlocked && options->ends_on_deadlock && node.header.flags & STALLED) end_deadlock();
 }
 
+/* Print the job's line, and let all nodes know that their failed ranks may go. */
 static void report(void)
 {
     char line[MAX_LINE_BYTES];
@@ -210,6 +221,7 @@ static void look_at_records(void)
         if (progress != rank->progress) {
             node.header.last_progress = now();
             node.header.flags &= ~STALLED;
+            max_quiet_seconds = options->stall_seconds;
             next_proof = INFINITY;
             has_changed = true;
         }
@@ -218,28 +230,40 @@ static void look_at_records(void)
         if (header->abort_time && !rank->has_aborted) rank->is_held = rank->has_aborted = true;
         if (header->abort_time || header->exception) fail(rank);
     }
-    if (node.header.flags & STALLED || now() - node.header.last_progress < options->stall_seconds) return;
+}
+
+/* The evidence is renewed whenever the stall has doubled in length. It may prove later what it could not at first,
+   when the waits were still short or a rank had another thread. */
+static void look_for_stall(void)
+{
+    double quiet_seconds = now() - node.header.last_progress;
+    if (quiet_seconds < max_quiet_seconds) return;
+    max_quiet_seconds = 2 * quiet_seconds;
     node.header.flags |= STALLED;
     want_evidence();
     if (options->ends_on_deadlock && has_rank_zero()) next_proof = now() + 1;
 }
 
-/* The last rank of a node waits for the file, since Slurm kills the monitor once it has gone. */
-static void release_ranks(void)
+/* A step whose ranks all exit with status 0 may still have had a bug, such as a race. */
+static void judge_passed_step(void)
 {
     static bool has_judged;
     char line[MAX_LINE_BYTES];
+    if (has_judged || !has_folder || !has_rank_zero() || world_size() > SMALL_JOB) return;
+    has_judged = true;
+    if (ask_python(options->python, "failure", step->folder, VERDICT_SECONDS, line)) print(line);
+}
+
+/* The last rank of a node waits for the file, since Slurm kills the monitor once it has gone. */
+static void release_ranks(void)
+{
+    if (has_work_due()) return;
+    if (have_all_ended() && !(node.header.flags & ALARMED)) judge_passed_step();
     bool is_reported = (alarms.reported && !printer) || now() > holds_until || !has_folder;
-    if (next_evidence < INFINITY || next_report < INFINITY) return;
-    if (have_all_ended() && !(node.header.flags & ALARMED) && has_rank_zero() && world_size() <= SMALL_JOB &&
-        !has_judged) {
-        has_judged = true;
-        if (has_folder && ask_python(options->python, "failure", step->folder, VERDICT_SECONDS, line)) print(line);
-    }
     for (struct rank *rank = ranks; rank < past_last_rank(); rank++) {
         if (!rank->is_held || (rank->has_failed && !is_reported)) continue;
         rank->is_held = false;
-        tell(rank->socket, RELEASE, rank->header.state != ALIVE);
+        tell(rank->socket, RELEASE, rank->header.state != ALIVE); /* a living rank is only let go on with its abort */
     }
 }
 
@@ -284,7 +308,10 @@ static bool has_killed_for_memory(void)
 static void hear_from(struct rank *rank)
 {
     const struct message *message = receive_message(rank->socket);
-    if (!message) rank->socket = (close(rank->socket), -1);
+    if (!message) {
+        close(rank->socket);
+        rank->socket = -1;
+    }
     bool has_printed = message && message->kind == PRINTED;
     if (rank == printer && (has_printed || !message)) printer = NULL;
     if (has_printed || rank->header.state != ALIVE) return;
@@ -310,8 +337,7 @@ static void hear_from_wrappers(int listener)
     uint32_t count = node.header.ranks;
     for (uint32_t i = 0; i < count; i++) sources[i] = (struct pollfd){.fd = ranks[i].socket, .events = POLLIN};
     sources[count] = (struct pollfd){.fd = listener, .events = POLLIN};
-    bool is_hurried = next_evidence < INFINITY || next_report < INFINITY;
-    poll(sources, count + 1, is_hurried ? HURRIED_TICK_MILLISECONDS : TICK_MILLISECONDS);
+    poll(sources, count + 1, has_work_due() ? HURRIED_TICK_MILLISECONDS : TICK_MILLISECONDS);
     for (uint32_t i = 0; i < count; i++)
         if (sources[i].revents) hear_from(&ranks[i]);
     int socket = sources[count].revents ? accept_wrapper(listener) : -1;
@@ -322,10 +348,11 @@ static bool is_needed(void)
 {
     for (struct rank *rank = ranks; rank < past_last_rank(); rank++)
         if (rank->socket >= 0) return true;
-    return next_evidence < INFINITY || next_report < INFINITY || (!node.header.ranks && now() < node.header.began + 1);
+    return has_work_due() || (!node.header.ranks && now() < node.header.began + 1);
 }
 
-static void leave_the_rank(int listener)
+/* Give up what was inherited from the rank whose wrapper started the monitor. */
+static void detach_from_rank(int listener)
 {
     sigset_t all;
     cpu_set_t cores;
@@ -345,7 +372,8 @@ void monitor(int listener, const struct step *own_step, const struct options *ow
 {
     step = own_step;
     options = own_options;
-    leave_the_rank(listener);
+    max_quiet_seconds = options->stall_seconds;
+    detach_from_rank(listener);
     node.header = (struct node_header){.version = NODE_FILE_VERSION,
                                        .began = now(),
                                        .last_progress = now(),
@@ -357,6 +385,7 @@ void monitor(int listener, const struct step *own_step, const struct options *ow
         hear_from_wrappers(listener);
         if (!node.header.ranks) continue;
         look_at_records();
+        look_for_stall();
         if (now() >= next_alarm_check && has_folder && !is_only_node()) check_alarms();
         if (now() >= next_summary) has_killed_for_memory(); /* so that an old kill is not taken for a rank's */
         if (now() >= next_evidence || now() >= next_summary) write_file(next_evidence == INFINITY);

@@ -11,7 +11,14 @@
 
 #include "excerpt.h"
 
-enum { RANKS_KEPT_IN_FULL = 32, SMALLEST_SHARE = 128, CALLS_IN_BRIEF = 8, ADLER_MODULUS = 65521, ADLER_RUN = 5552 };
+enum {
+    RANKS_KEPT_IN_FULL = 32,
+    SMALLEST_SHARE = 128, /* a rank keeps at least one in so many of its record's calls */
+    CALLS_IN_BRIEF = 8,
+    THREAD_NAME_BYTES = 16,
+    ADLER_MODULUS = 65521,
+    ADLER_RUN = 5552, /* the most bytes that can be added up without an overflow */
+};
 
 static uint32_t adler32(uint32_t checksum, const void *bytes, size_t length)
 {
@@ -24,17 +31,27 @@ static uint32_t adler32(uint32_t checksum, const void *bytes, size_t length)
     return high % ADLER_MODULUS << 16 | low % ADLER_MODULUS;
 }
 
+/* Return false if the thread has ended. */
+static bool read_thread_name(int32_t process, int32_t thread, char name[THREAD_NAME_BYTES])
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "/proc/%d/task/%d/comm", process, thread);
+    FILE *file = fopen(path, "re");
+    bool is_read = file && fgets(name, THREAD_NAME_BYTES, file);
+    if (file) (void)fclose(file);
+    return is_read;
+}
+
+/* Return whether the thread will make no MPI call for the program. */
 static bool is_silent(const struct header *header, int32_t thread)
 {
     for (uint32_t i = 0; i < header->library_thread_count && i < MAX_LIBRARY_THREADS; i++)
         if (header->library_threads[i] == thread) return true;
-    char path[PATH_MAX], name[sizeof "cuda"] = "";
-    (void)snprintf(path, sizeof path, "/proc/%d/task/%d/comm", header->pid, thread);
-    FILE *file = fopen(path, "re");
-    if (!file) return true;
-    bool is_cudas = fgets(name, sizeof name, file) && strcmp(name, "cuda") == 0;
-    (void)fclose(file);
-    return is_cudas;
+    char name[THREAD_NAME_BYTES], program[THREAD_NAME_BYTES];
+    if (!read_thread_name(header->pid, thread, name)) return true;
+    /* CUDA names its threads so. The program's own inherit its name, which may begin in the same way. */
+    return strncmp(name, "cuda", strlen("cuda")) == 0 && read_thread_name(header->pid, header->pid, program) &&
+           strcmp(name, program) != 0;
 }
 
 /* A rank that has ended keeps the list that was last made. */

@@ -25,6 +25,7 @@ static uint64_t hash_of(const char *text)
     return hash;
 }
 
+/* Read a file of the process's folder in /proc. The text ends in two NULs. */
 static size_t read_about(pid_t process, const char *name, char *text)
 {
     char path[PATH_MAX];
@@ -37,14 +38,17 @@ static size_t read_about(pid_t process, const char *name, char *text)
 }
 
 /* Hydra gives its ranks no name for the launch. Its proxies on all nodes are told where the one mpiexec listens. */
-static const char *hydra_address(void)
+static const char *hydra_address(pid_t *proxy)
 {
     static char text[MAX_COMMAND_BYTES];
     pid_t process = getppid();
     for (int depth = 0; depth < MAX_ANCESTORS && process > 1; depth++) {
         size_t length = read_about(process, "cmdline", text);
         for (const char *word = text; word < text + length; word += strlen(word) + 1)
-            if (strcmp(word, "--control-port") == 0) return word + strlen(word) + 1;
+            if (strcmp(word, "--control-port") == 0) {
+                *proxy = process;
+                return word + strlen(word) + 1;
+            }
         read_about(process, "status", text);
         const char *parent = strstr(text, "\nPPid:");
         process = parent ? number_in(parent + strlen("\nPPid:")) : 0;
@@ -57,20 +61,40 @@ static const char *name_of_launch(void)
 {
     if (getenv("OMPI_COMM_WORLD_RANK")) return first_set(NAMES("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"));
     const char *name = first_set(NAMES("I_MPI_HYDRA_UUID", "MPIRUN_ID", "FLUX_JOB_ID"));
-    if (!name && getenv("MPI_LOCALRANKID")) name = hydra_address();
+    if (!name && getenv("MPI_LOCALRANKID")) name = hydra_address(&(pid_t){0});
     return name || getenv("SLURM_STEP_ID") ? name : first_set(NAMES("PALS_APID", "PMIX_NAMESPACE"));
 }
 
-static void name_step(const struct step *step, bool has_launcher, char *name, size_t room)
+/* A launch's name can come again: Open MPI's holds a process id, which in a container is always the same, and Hydra's
+   a port. So on a single node, the one adds its server's port, and the other its proxy's process id. */
+static uint32_t number_of_launch(const char *launch, int32_t size)
 {
-    const char *launch = name_of_launch(), *number = getenv("SLURM_STEP_ID");
-    int restarts = number_in(getenv("SLURM_RESTART_COUNT"));
+    uint64_t hash = hash_of(launch);
+    const char *server = getenv("PMIX_SERVER_URI21");
+    pid_t proxy = 0;
+    if (size && server && number_in(getenv("OMPI_COMM_WORLD_LOCAL_SIZE")) == size) hash ^= hash_of(server);
+    if (size && number_in(getenv("MPI_LOCALNRANKS")) == size) hydra_address(&proxy);
+    return (uint32_t)(hash >> 32) ^ (uint32_t)proxy;
+}
+
+/* Every job counts its steps from 0, and several jobs may be given the same folder. */
+static void name_slurm_step(const struct step *step, bool is_folder_shared, char *name, size_t room)
+{
+    int job = number_in(getenv("SLURM_JOB_ID")), restarts = number_in(getenv("SLURM_RESTART_COUNT"));
+    int length = snprintf(name, room, "step-%d", number_in(getenv("SLURM_STEP_ID")));
+    /* A single task may be a shell or a notebook, from which more will be recorded. */
+    if (step->size == 1) length += snprintf(name + length, room - length, "-%d", getpid());
+    if (is_folder_shared) length += snprintf(name + length, room - length, "-job-%d", job);
+    if (restarts) (void)snprintf(name + length, room - length, "-restart-%d", restarts);
+}
+
+static void name_step(const struct step *step, bool has_launcher, bool is_folder_shared, char *name, size_t room)
+{
+    const char *launch = name_of_launch();
     if (launch)
-        (void)snprintf(name, room, "launch-%08x", (uint32_t)(hash_of(launch) >> 32));
-    else if (number && step->size == 1) /* it may be a shell or a notebook, from which more will be recorded */
-        (void)snprintf(name, room, "step-%d-%d", number_in(number), getpid());
-    else if (number)
-        (void)snprintf(name, room, restarts ? "step-%d-restart-%d" : "step-%d", number_in(number), restarts);
+        (void)snprintf(name, room, "launch-%08x", number_of_launch(launch, step->size));
+    else if (getenv("SLURM_STEP_ID"))
+        name_slurm_step(step, is_folder_shared, name, room);
     else if (has_launcher)
         (void)snprintf(name, room, "launch-%d", getppid());
     else
@@ -94,7 +118,7 @@ bool identify_step(struct step *step, const char *job_folder)
     (void)snprintf(by_default, sizeof by_default, "gpumpi-lab-%s", job ? job : "local");
     if (!job_folder) job_folder = by_default;
     if (*job_folder != '/' && !getcwd(directory, sizeof directory)) return false;
-    name_step(step, rank, name, sizeof name);
+    name_step(step, rank, job_folder != by_default, name, sizeof name);
     int length =
         snprintf(step->folder, sizeof step->folder, "%s%s%s/%s", directory, *directory ? "/" : "", job_folder, name);
     step->key = hash_of(step->folder) ^ hash_of(by_default);
@@ -106,6 +130,17 @@ static bool starts_with_any(const char *text, const char *const *prefixes)
     for (; *prefixes; prefixes++)
         if (strncmp(text, *prefixes, strlen(*prefixes)) == 0) return true;
     return false;
+}
+
+/* launch/nested_launchers.py knows the same ones. Some have a suffix, as mpiexec.hydra does. */
+bool is_a_launcher(const char *program)
+{
+    const char *const *launchers =
+        NAMES("mpiexec", "mpirun", "mpirun_rsh", "srun", "ibrun", "aprun", "jsrun", "orterun", "prterun");
+    const char *name = basename(program);
+    for (; *launchers; launchers++)
+        if (strcmp(name, *launchers) == 0) return true;
+    return starts_with_any(name, NAMES("mpiexec.", "mpirun."));
 }
 
 static bool may_be_secret(const char *variable)

@@ -16,6 +16,9 @@ struct step {
 /* `job_folder` is NULL for the default. Return false if the folder's path cannot be had. */
 bool identify_step(struct step *step, const char *job_folder);
 
+/* Return whether the program starts ranks, as mpiexec does. */
+bool is_a_launcher(const char *program);
+
 /* Write the entries of a node file's description that come from this process's surroundings. */
 void describe_surroundings(FILE *description);
 

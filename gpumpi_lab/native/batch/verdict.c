@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_PHRASE = 128 };
+enum { MAX_PHRASE = 128, ANSWER_DESCRIPTOR = 3 /* jobs/verdict_line.py must agree */ };
 
 bool ask_python(const char *python, const char *question, const char *folder, int seconds, char *line)
 {
@@ -24,7 +24,7 @@ bool ask_python(const char *python, const char *question, const char *folder, in
         sigprocmask(SIG_SETMASK, &none, NULL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         alarm((unsigned)seconds);
-        dup2(ends[1], STDOUT_FILENO);
+        dup2(ends[1], ANSWER_DESCRIPTOR); /* not standard output, where a site's Python may print as it starts */
         execl(python, python, "-P", "-m", "gpumpi_lab.jobs.verdict_line", question, folder, (char *)NULL);
         _exit(1);
     }

@@ -17,11 +17,17 @@
 #include "../link.h"
 #include "../record.h"
 
-enum { NOT_FOUND = 127, NOT_RUNNABLE = 126, BROADCAST_NANOSECONDS = 50000000, MILLISECONDS = 1000 };
+enum {
+    NOT_FOUND = 127,
+    NOT_RUNNABLE = 126,
+    BROADCAST_NANOSECONDS = 50000000, /* a signal for several processes reaches them all within so long */
+    WITNESS_MILLISECONDS = 1000,
+    HOLD_MILLISECONDS = MAX_HOLD_SECONDS * 1000,
+};
 
 static pid_t rank, witness;
 static int to_witness = -1, to_monitor, record_file;
-static bool was_signalled;
+static bool was_signalled, was_told_to_stop;
 
 void become(char **command)
 {
@@ -31,6 +37,7 @@ void become(char **command)
     _exit(status);
 }
 
+/* Fork a child that is killed when the wrapper goes. */
 static pid_t fork_dependant(void)
 {
     pid_t parent = getpid(), child = fork();
@@ -64,7 +71,7 @@ static void start_witness(void)
 static bool has_reached_rank(int number)
 {
     struct pollfd reply = {.fd = to_witness, .events = POLLIN};
-    bool answers = tell(to_witness, SIGNALLED, number) && poll(&reply, 1, MILLISECONDS) > 0;
+    bool answers = tell(to_witness, SIGNALLED, number) && poll(&reply, 1, WITNESS_MILLISECONDS) > 0;
     const struct message *answer = answers ? receive_message(to_witness) : NULL;
     return answer && answer->number && getpgid(rank) == getpgid(0);
 }
@@ -79,6 +86,8 @@ static void pass_on(const struct signalfd_siginfo *signal)
     int number = (int)signal->ssi_signo;
     if (number == SIGCHLD || signal->ssi_pid == (uint32_t)getpid()) return; /* such as SIGPIPE, from printing */
     if (is_meant_to_end(number)) was_signalled = tell(to_monitor, SIGNALLED, number);
+    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) was_told_to_stop = true;
+    if (number == SIGCONT) was_told_to_stop = false;
     if (!has_reached_rank(number) && rank) kill(rank, number);
 }
 
@@ -115,16 +124,21 @@ static int follow(int signals)
 {
     struct pollfd sources[] = {{.fd = signals, .events = POLLIN}, {.events = POLLIN}};
     int status = 0;
+    bool is_stopped = false;
     while (rank) {
         sources[1].fd = to_monitor;
         poll(sources, 2, -1);
         if (sources[1].revents) obey_monitor();
         take_signals(signals);
-        if (waitpid(rank, &status, WNOHANG | WUNTRACED) != rank) continue;
-        if (!WIFSTOPPED(status))
-            rank = 0; /* its id may now be another process's */
-        else if (WSTOPSIG(status) != SIGSTOP)
-            (void)raise(SIGSTOP); /* a shell's Ctrl-Z waits for this */
+        while (rank && waitpid(rank, &status, WNOHANG | WUNTRACED | WCONTINUED) == rank) {
+            is_stopped = WIFSTOPPED(status);
+            if (WIFEXITED(status) || WIFSIGNALED(status)) rank = 0; /* its id may now be another process's */
+        }
+        /* A shell's Ctrl-Z waits for this. Whoever has stopped only the program would not continue the wrapper. */
+        if (is_stopped && was_told_to_stop) {
+            was_told_to_stop = false;
+            (void)raise(SIGSTOP);
+        }
     }
     /* A signal for the whole step may have reached the program first. Its death is then not its own failure. */
     if (WIFSIGNALED(status) && is_meant_to_end(WTERMSIG(status)) && !was_signalled) {
@@ -172,6 +186,6 @@ void wrap(char **command, int monitor, int record)
     int status = follow(signals);
     struct pollfd orders = {.fd = to_monitor, .events = POLLIN};
     if (tell(to_monitor, ENDED, WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status)))
-        while (poll(&orders, 1, MAX_HOLD_SECONDS * MILLISECONDS) > 0 && !obey_monitor()) continue;
+        while (poll(&orders, 1, HOLD_MILLISECONDS) > 0 && !obey_monitor()) continue;
     end_with(status);
 }

@@ -22,9 +22,9 @@ _BUILDS = (("mpi3", "PMPI_Send"), ("mpi4", "PMPI_Isendrecv"), ("mpi4-large-count
 
 
 def record_this_process(preload: str) -> None:
-    """`preload` is LD_PRELOAD as the rank's wrapper had set it."""
-    largest = next(word for word in re.split("[ :]", preload) if "/libgpumpi-" in word)
-    path = Path(largest).with_name(f"libgpumpi-{_fitting_build()}.so")
+    """Load the recorder and install its hooks. `preload` is LD_PRELOAD as the rank's wrapper had set it."""
+    preloaded = next(word for word in re.split("[ :]", preload) if "/libgpumpi-" in word)
+    path = Path(preloaded).with_name(f"libgpumpi-{_fitting_build()}.so")
     library = ctypes.PyDLL(str(path), os.RTLD_GLOBAL | os.RTLD_NOW)
     tell_of_interpreter(library)
     _note_exceptions(library)
@@ -67,7 +67,9 @@ def _note_silent_threads(library: ctypes.PyDLL) -> None:
 
 
 def _note_exceptions(library: ctypes.PyDLL) -> None:
+    """Have the exception that ends the program written into the record."""
     print_exception, pid = sys.excepthook, os.getpid()
+    # The record's path holds the wrapper's process id, and only the rank's own command is the wrapper's child.
     is_the_command = os.environ["GPUMPI_LAB_RECORD"].startswith(f"/proc/{os.getppid()}/")
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
