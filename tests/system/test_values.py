@@ -106,6 +106,11 @@ def test_looking_at_a_bad_buffer_crashes_nothing(record):
     assert run.ok and "values=finite did not look at buffers that it could not read." in run.unchecked
 
 
+def test_what_a_short_message_left_untouched_in_an_item_raises_no_alarm(record):
+    run = record("reversed", ranks=1)
+    assert run.ok and "values=finite did not look at buffers whose datatype it could not follow." in run.unchecked
+
+
 def test_record_takes_the_setting_and_prints_the_finding(toolchains, tmp_path):
     tools = toolchains["MPICH"]
     words = [*RECORD, "--to", tmp_path, "--values", "finite", "--", tools.build("values.c"), "ring", "nan"]

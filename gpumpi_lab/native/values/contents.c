@@ -140,5 +140,9 @@ static enum obstacle read_packed(const struct contents *contents, const struct p
 enum obstacle read_piece(const struct contents *contents, const struct piece *piece, uint64_t bytes,
                          data_reader *reader, void *state)
 {
-    return (is_plain(piece) ? read_plain : read_packed)(contents, piece, bytes, reader, state);
+    if (!is_plain(piece)) return read_packed(contents, piece, bytes, reader, state);
+    /* A datatype without gaps may still take its elements in any order, so a part of an item could lie anywhere. */
+    uint64_t partial_bytes = bytes % piece->layout.size, whole_bytes = bytes - partial_bytes;
+    enum obstacle obstacle = whole_bytes ? read_plain(contents, piece, whole_bytes, reader, state) : NO_OBSTACLE;
+    return !obstacle && partial_bytes ? UNKNOWN_LAYOUT : obstacle;
 }

@@ -167,6 +167,17 @@ static void bad_buffer(void)
     MPI_Bcast(forbidden, N, MPI_DOUBLE, 0, MPI_COMM_SELF);
 }
 
+/* The datatype has no gaps, and the message fills only its second element. */
+static void reversed(void)
+{
+    double out = 1, in[2] = {NAN, NAN};
+    MPI_Datatype type;
+    MPI_Type_indexed(2, (int[]){1, 1}, (int[]){1, 0}, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    MPI_Sendrecv(&out, 1, MPI_DOUBLE, right, 0, in, 1, type, left, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Type_free(&type);
+}
+
 static void long_run(long steps)
 {
     for (long step = 1; rank == 0 && step <= steps; step++) {
@@ -193,6 +204,7 @@ int main(int count, char **words)
     if (!strcmp(name, "sentinel")) sentinel();
     if (!strcmp(name, "healthy")) healthy();
     if (!strcmp(name, "bad_buffer")) bad_buffer();
+    if (!strcmp(name, "reversed")) reversed();
     if (!strcmp(name, "long_run")) long_run(atol(words[2]));
     MPI_Finalize();
     return 0;
