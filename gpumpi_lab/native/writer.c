@@ -237,12 +237,6 @@ struct event *begin_transient(name_t name, name_t site)
     return fill(&record->slots[thread_id() % TRANSIENT_SLOTS], OPAQUE, name, site, now());
 }
 
-void end_event(struct event *event, enum event_state state)
-{
-    event->end = now();
-    __atomic_store_n(&event->state, state, __ATOMIC_RELEASE);
-}
-
 static bool alike(const struct notice *one, const struct notice *other)
 {
     /* The text of a misuse holds the values of one call, and a loop would give a notice for each. */

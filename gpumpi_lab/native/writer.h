@@ -55,7 +55,13 @@ struct event *begin_event(enum category category, name_t name, name_t site);
 struct event *begin_poll(uint64_t key, name_t name, name_t site);
 /* Return the event for a call that needs no peer. It takes the place of this thread's last such call. */
 struct event *begin_transient(name_t name, name_t site);
-void end_event(struct event *event, enum event_state state);
+
+/* Reading the clock is the largest single cost of recording, so events that end together share one reading. */
+static inline void end_event(struct event *event, enum event_state state, double time)
+{
+    event->end = time;
+    __atomic_store_n(&event->state, state, __ATOMIC_RELEASE);
+}
 
 /* Add the notice unless there is one like it, and return the one that stands. Returns NULL if there is no room. */
 struct notice *add_notice(struct notice notice);

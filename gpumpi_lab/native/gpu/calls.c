@@ -12,6 +12,7 @@
 #include "driver.h"
 #include "races.h"
 #include "settings.h"
+#include "streams.h"
 
 enum { MAX_USES = 2 * MAX_KERNEL_BUFFERS };
 
@@ -19,24 +20,6 @@ static const char *const kind_names[] = {
     [PINNED_MEMORY] = "pinned", [MANAGED_MEMORY] = "managed", [DEVICE_MEMORY] = "device", [POOL_MEMORY] = "pool"};
 
 static bool is_gpu_only(enum memory_kind kind) { return kind == DEVICE_MEMORY || kind == POOL_MEMORY; }
-
-/* Work out which stream the call means. Returns false if the call is only being captured into a graph. */
-static bool find_queue(struct gpu_call *call)
-{
-    static __thread char own_stream;
-    bool real = !(call->flags & EMULATED);
-    if (real && !find_driver()) return false;
-    if (real && !call->gpu) call->gpu = current_context();
-    call->queue = (struct stream){call->gpu, LEGACY_STREAM, true};
-    bool may_be_captured = real && (!gpu_settings.watched || __atomic_load_n(&open_captures, __ATOMIC_RELAXED));
-    if (call->stream == CU_STREAM_PER_THREAD || (!call->stream && call->flags & PER_THREAD_DEFAULT)) {
-        call->queue.handle = (uintptr_t)&own_stream;
-        return !(may_be_captured && is_being_captured(CU_STREAM_PER_THREAD));
-    }
-    if (call->stream <= CU_STREAM_LEGACY) return true;
-    call->queue.handle = call->stream;
-    return !real || call->operation == DESTROY_STREAM || ask_about_stream(&call->queue, may_be_captured);
-}
 
 static const char *label_of(const struct gpu_call *call)
 {
@@ -341,7 +324,10 @@ void end_gpu_call(struct gpu_call *call, bool succeeded)
     if (succeeded) end_watch(call->watch, call->uses);
     lock_recorder();
     if (succeeded && apply(call)) forget_completed_uses();
-    if (call->recorded) end_event(call->recorded, succeeded ? DONE : FAILED);
+    if (call->recorded) { /* a launch only queues its work, so its own length tells nothing */
+        double time = call->operation == LAUNCH ? call->recorded->start : now();
+        end_event(call->recorded, succeeded ? DONE : FAILED, time);
+    }
     unlock_recorder();
     for (size_t i = 0; i < call->use_count; i++) free(call->uses[i].changes);
     free(call->uses);

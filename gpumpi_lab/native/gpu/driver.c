@@ -158,12 +158,11 @@ bool is_being_captured(uintptr_t stream)
     return !cuda.cuStreamIsCapturing(stream, &status) && status;
 }
 
-bool ask_about_stream(struct stream *stream, bool may_be_captured)
+bool ask_about_stream(struct stream *stream)
 {
     unsigned flags = 0;
-    if (may_be_captured && is_being_captured(stream->handle)) return false;
-    cuda.cuStreamGetCtx(stream->handle, &stream->gpu);
-    cuda.cuStreamGetFlags(stream->handle, &flags);
+    if (cuda.cuStreamGetCtx(stream->handle, &stream->gpu) || cuda.cuStreamGetFlags(stream->handle, &flags))
+        return false;
     stream->blocking = !(flags & CU_STREAM_NON_BLOCKING);
     return true;
 }

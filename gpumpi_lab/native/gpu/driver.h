@@ -26,8 +26,8 @@ struct allocation ask_about_pointer(uintptr_t address);
 
 uintptr_t current_context(void);
 bool primary_context_is_active(int device);
-/* Fill in the GPU and the kind of a stream that the program made. Returns false if its work is only being captured. */
-bool ask_about_stream(struct stream *stream, bool may_be_captured);
+/* Fill in the GPU and the kind of a stream that the program made. Returns false if the driver does not know it. */
+bool ask_about_stream(struct stream *stream);
 bool is_being_captured(uintptr_t stream);
 
 /* Write the sizes of a kernel's parameters, and return how many there are, or -1 if the driver cannot tell. */

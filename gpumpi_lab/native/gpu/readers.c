@@ -8,6 +8,7 @@
 #include "cupti.h"
 #include "driver.h"
 #include "kernels.h"
+#include "streams.h"
 
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_ARRAY = 3, MAX_DEVICES = 64 };
 
@@ -309,13 +310,24 @@ void read_device_wait(struct reading *reading) { reading->call.operation = WAIT_
 void read_context_wait(struct reading *reading) { read_on_context(reading, WAIT_FOR_DEVICE); }
 void read_stream_wait(struct reading *reading) { read_on_stream(reading, WAIT_FOR_STREAM, 0); }
 void read_stream_query(struct reading *reading) { read_on_stream(reading, QUERY_STREAM, 0); }
-void read_stream_end(struct reading *reading) { read_on_stream(reading, DESTROY_STREAM, 0); }
 void read_host_call(struct reading *reading) { read_on_stream(reading, CALL_HOST, 0); }
 void read_semaphores(struct reading *reading) { read_on_stream(reading, CALL_HOST, 3); }
 void read_event_wait(struct reading *reading) { read_on_event(reading, WAIT_FOR_EVENT, 0); }
 void read_event_query(struct reading *reading) { read_on_event(reading, QUERY_EVENT, 0); }
 void read_elapsed_time(struct reading *reading) { read_on_event(reading, QUERY_EVENT, 2); }
 void read_event_end(struct reading *reading) { read_on_event(reading, DESTROY_EVENT, 0); }
+
+static void finish_stream_end(struct reading *reading)
+{
+    (void)reading;
+    forget_known_streams();
+}
+
+void read_stream_end(struct reading *reading)
+{
+    read_on_stream(reading, DESTROY_STREAM, 0);
+    reading->finish = finish_stream_end;
+}
 
 /* Streams that do not exist yet would have to wait too. Taking it that the host waits errs on the quiet side. */
 void read_context_wait_event(struct reading *reading) { read_on_event(reading, WAIT_FOR_EVENT, 1); }
@@ -380,17 +392,24 @@ static void finish_primary_context(struct reading *reading)
 
 void read_primary_context(struct reading *reading) { reading->finish = finish_primary_context; }
 
+/* The handles of a context's kernels and streams may come back as others'. */
+static void finish_context_end(struct reading *reading)
+{
+    finish_unloading(reading);
+    finish_stream_end(reading);
+}
+
 void read_context_end(struct reading *reading)
 {
     read_on_context(reading, DESTROY_CONTEXT);
-    reading->finish = finish_unloading;
+    reading->finish = finish_context_end;
 }
 
 void read_primary_context_reset(struct reading *reading)
 {
     reading->call.gpu = *primary_context_of(integer(reading, 0));
     if (reading->call.gpu) reading->call.operation = DESTROY_CONTEXT;
-    reading->finish = finish_unloading;
+    reading->finish = finish_context_end;
 }
 
 /* Only the last release ends the context, and that shows only afterwards. */
@@ -398,7 +417,7 @@ static void finish_primary_context_release(struct reading *reading)
 {
     uintptr_t context = *primary_context_of(integer(reading, 0));
     if (!succeeded(reading) || !context || primary_context_is_active(integer(reading, 0))) return;
-    forget_kernels();
+    finish_context_end(reading);
     lock_recorder();
     end_context(context);
     unlock_recorder();

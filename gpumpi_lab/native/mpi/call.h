@@ -68,6 +68,7 @@ struct call {
     name_t name, site;
     uint16_t flags[2]; /* what Python knows of each side's buffer */
     struct event *event;
+    double returned;                   /* the time at which MPI did */
     enum event_state state;            /* that the event is left in if the call succeeds */
     struct communicator *communicator; /* NULL if there is none, or it is not known */
     struct communicator *freed;

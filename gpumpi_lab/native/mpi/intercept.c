@@ -230,15 +230,17 @@ static int make_recorded(struct call *call, mpi_function *real)
     mpi_depth = depth;
 
     lock_recorder();
+    /* An event that is left pending gets its real end from the wait. */
+    call->returned = has(call, NEW_REQUEST) ? call->event->start : now();
     if (is_timely) after(call, result);
     if (header->open_call == number) header->open_call = outer_call;
     if (call->event->number == number) { /* polls and transient calls share their slots */
         if (result != SUCCESS && call->state != PENDING)
-            end_event(call->event, FAILED);
+            end_event(call->event, FAILED, now());
         else if (is_transient(call))
             call->event->state = UNUSED;
         else
-            end_event(call->event, call->state);
+            end_event(call->event, call->state, call->returned);
     }
     if (is_timely && value_mode) look_after_call(call, result);
     unlock_recorder();
@@ -255,7 +257,7 @@ static void forget_left_call(const struct call *next)
     if (!has_record()) return;
     lock_recorder();
     if (outermost.misuse) outermost.misuse->flags |= REFUSED;
-    if (outermost.event->number == outermost.number) end_event(outermost.event, FAILED);
+    if (outermost.event->number == outermost.number) end_event(outermost.event, FAILED, now());
     if (record->header.open_call == outermost.number) record->header.open_call = 0;
     unlock_recorder();
 }

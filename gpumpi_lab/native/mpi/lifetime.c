@@ -105,7 +105,7 @@ static int make(const struct call *call, mpi_function *real)
 static int end(struct call *call, int result)
 {
     lock_recorder();
-    end_event(call->event, result == SUCCESS ? DONE : FAILED);
+    end_event(call->event, result == SUCCESS ? DONE : FAILED, now());
     record->header.open_call = 0;
     unlock_recorder();
     return result;

@@ -87,11 +87,11 @@ static void remove_request(struct request *request)
     free(request);
 }
 
-void settle_request(struct request *request, enum event_state state)
+void settle_request(struct request *request, enum event_state state, double time)
 {
     release_buffers(request);
     abandon_mark(&request->sides[RECEIVING].access);
-    if (request->event) end_event(request->event, state);
+    if (request->event) end_event(request->event, state, time);
     request->event = NULL;
     request->claimed = false;
     if (!request->maker) remove_request(request);
@@ -103,7 +103,7 @@ static struct request *last_with(handle_t handle)
     struct request *first = requests_with(handle), *last = first;
     int count = 1;
     for (; last && last->next; last = last->next) count++;
-    if (count >= MAX_SHARING && !first->claimed) settle_request(first, ABANDONED);
+    if (count >= MAX_SHARING && !first->claimed) settle_request(first, ABANDONED, now());
     return last;
 }
 
@@ -138,7 +138,7 @@ static void start(struct call *call, struct request *request)
 {
     /* The call's own event serves the first request. Each of the others gets one, and it is the last that is open. */
     if (call->state == PENDING) {
-        end_event(call->event, PENDING);
+        end_event(call->event, PENDING, call->event->start);
         call->event = begin_event(OPAQUE, call->name, call->site);
     }
     struct event *event = call->event;
@@ -190,10 +190,10 @@ void give_up_request(struct call *call)
         lose_count(request->communicator);
     if (request->claimed) return; /* another thread is waiting for it, and will settle it */
     if (cancels) {
-        if (request->event) end_event(request->event, ABANDONED);
+        if (request->event) end_event(request->event, ABANDONED, now());
         request->event = NULL; /* the request itself stays until it has been waited for */
     } else {
         request->maker = 0;
-        settle_request(request, ABANDONED);
+        settle_request(request, ABANDONED, now());
     }
 }

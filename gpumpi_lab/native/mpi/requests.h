@@ -32,8 +32,8 @@ void check_unchanged(struct request *request, name_t site);
 /* Stop comparing other accesses with the request's buffers. */
 void release_buffers(struct request *request);
 
-/* End the request's event in this state. One that is not persistent is gone afterwards. */
-void settle_request(struct request *request, enum event_state state);
+/* End the request's event in this state and at this time. One that is not persistent is gone afterwards. */
+void settle_request(struct request *request, enum event_state state, double time);
 
 /* These are for MPI_Start and MPI_Startall, MPI_Cancel and MPI_Request_free, before the call is made. */
 void start_requests(struct call *call);

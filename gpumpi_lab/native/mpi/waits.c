@@ -104,7 +104,7 @@ static void complete(struct call *call, int index, int status_index)
     if (request->sides[RECEIVING].contents) look_at_receive(call, request, status_index);
     if (call->event->category == POLL) check_unchanged(request, call->site);
     allow_for_shared_handle(request);
-    settle_request(request, DONE);
+    settle_request(request, DONE, call->returned);
 }
 
 static void complete_as_reported(struct call *call)
@@ -123,7 +123,7 @@ static void complete_as_reported(struct call *call)
 static void fail(struct request *request)
 {
     if (request->event && request->is_message && is_wildcard(&request->event->recv)) lose_count(request->communicator);
-    settle_request(request, FAILED);
+    settle_request(request, FAILED, now());
 }
 
 void after_wait(struct call *call, int result)

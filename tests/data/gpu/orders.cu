@@ -73,6 +73,17 @@ static cudaGraphExec_t captured_launch()
     return ready;
 }
 
+// The driver usually gives the new stream the old one's handle.
+static void launch_on_a_successor(cudaStream_t stream, unsigned flags)
+{
+    launch(stream);
+    cudaDeviceSynchronize();
+    cudaStreamDestroy(stream);
+    cudaStreamCreateWithFlags(&stream, flags);
+    launch(stream);
+    cudaStreamSynchronize(0);
+}
+
 // clang-format off
 static const std::map<std::string, void (*)()> scenarios = {
     {"no_wait", [] { launch(); send(); }},
@@ -80,6 +91,8 @@ static const std::map<std::string, void (*)()> scenarios = {
     {"stream_wait", [] { launch(ordinary); cudaStreamSynchronize(ordinary); send(); }},
     {"default_covers_ordinary", [] { launch(ordinary); cudaStreamSynchronize(0); send(); }},
     {"default_misses_independent", [] { launch(independent); cudaStreamSynchronize(0); send(); }},
+    {"ordinary_successor", [] { launch_on_a_successor(independent, cudaStreamDefault); send(); }},
+    {"independent_successor", [] { launch_on_a_successor(ordinary, cudaStreamNonBlocking); send(); }},
     {"per_thread_wait", [] { launch(cudaStreamPerThread); cudaStreamSynchronize(cudaStreamPerThread); send(); }},
     {"per_thread_misses_ordinary", [] { launch(ordinary); cudaStreamSynchronize(cudaStreamPerThread); send(); }},
     {"event_polled", [] { launch(); cudaEventRecord(event); while (cudaEventQuery(event)) {} send(); }},

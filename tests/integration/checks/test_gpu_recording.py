@@ -161,3 +161,8 @@ def test_torchs_profiler_still_gets_its_events(lab, script):
     """
     run = lab.run(script(body))
     assert run.outcome == "ok" and any("another tool" in sentence for sentence in run.unchecked)
+
+
+def test_a_new_stream_is_not_taken_for_the_one_that_it_replaces(lab, program):
+    assert alarms(lab.run([program, "ordinary_successor"], gpu_support=True)) == []
+    assert alarms(lab.run([program, "independent_successor"], gpu_support=True)) == [orders.STREAM_WARNING]
