@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpumpi_lab.model.machine import UCX_HOOK_PAUSE, Machine, ProgramKind, Switches
+from gpumpi_lab.model.machine import ONE_GPU_QUEUE, UCX_HOOK_PAUSE, Machine, ProgramKind, Switches
 from gpumpi_lab.model.settings import Settings
 
 Variables = dict[str, str | None]
@@ -207,10 +207,13 @@ def _switched(inherited: Mapping[str, str], name: str, on: str | None, off: str,
 
 
 def _speed_ups(dialect: Dialect, settings: Settings, machine: Machine, kind: ProgramKind) -> Variables:
-    """Return the variables that shorten MPI_Init in ways that this kind of program cannot notice."""
+    """Return the variables that shorten a rank's start in ways that this kind of program cannot notice."""
     if kind not in ("built-in", "plain script"):
         return {}
     variables: Variables = dict([UCX_HOOK_PAUSE]) if machine.ucx_pauses else {}
+    # With `sync` on, a built-in exchange waits for its one stream before each MPI call, so nothing is there to overlap.
+    if kind == "built-in" and settings.sync and machine.backend == "cuda":
+        variables |= [ONE_GPU_QUEUE]
     if dialect.name == "Open MPI" and machine.shared_memory_only:
         has_room = machine.shared_memory_bytes >= settings.ranks * _SHARED_BYTES_PER_RANK
         if kind == "built-in":

@@ -20,6 +20,13 @@ ProgramKind = Literal["built-in", "plain script", "python", "native"]
 # Its own 50 ms suit threads that hammer mmap, and would be most of a run's time.
 UCX_HOOK_PAUSE = ("UCX_MEM_BISTRO_GRACE_DURATION", "1ms")
 
+# A CUDA context with one work queue, and not eight, takes half as long to make and to end. Streams then wait for each
+# other where they would have overlapped.
+ONE_GPU_QUEUE = ("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+
+# The lab may set these for a run, so it has to know which of them the ranks have inherited.
+SWITCH_PREFIXES = (*MPI_PREFIXES, ONE_GPU_QUEUE[0])
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -28,7 +35,7 @@ class Machine:
     backend: str
     mpi_version: str  # MPI_Get_library_version
     mpi_has_cuda: bool | None  # of the build; None where the library does not tell
-    inherited: Mapping[str, str]  # the rank's variables that start with one of MPI_PREFIXES
+    inherited: Mapping[str, str]  # the rank's variables that start with one of SWITCH_PREFIXES
     software: Mapping[str, str] = field(default_factory=dict)  # versions and library paths, as the ranks have them
     amd_gpu: bool = False  # and none of NVIDIA's
     ucx_pauses: bool = False  # its UCX reads UCX_HOOK_PAUSE; an older one would warn of an unused variable

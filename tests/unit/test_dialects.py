@@ -27,6 +27,19 @@ def test_ucx_pauses_less_unless_it_is_older_or_the_user_has_chosen():
     assert pause({name: "9ms"}) is pause(knows_it=False) is pause(kind="native") is pause(kind="python") is None
 
 
+def test_only_a_built_in_that_waits_for_its_stream_gets_one_gpu_queue():
+    name = "CUDA_DEVICE_MAX_CONNECTIONS"
+
+    def queues(inherited=(), backend="cuda", kind="built-in", **settings):
+        result = switches_for(Settings().updated(settings), Machine(backend, CRAY, True, dict(inherited)), kind)
+        assert not result.notes
+        return result.variables.get(name)
+
+    assert (queues(), queues(env={name: "32"})) == ("1", "32")
+    assert queues({name: "32"}) is queues(sync=False) is queues(backend="emulated") is None
+    assert queues(kind="plain script") is queues(kind="python") is queues(kind="native") is None
+
+
 @pytest.mark.parametrize(
     ("version", "library", "switch", "on", "off", "ipc", "ipc_off"),
     [
@@ -146,7 +159,7 @@ def test_mvapich2_without_cuda_is_not_made_to_abort():
 def test_intel_mpi_is_not_told_to_offload_without_cuda_or_a_gpu(release, backend, has_cuda, kind):
     def result(inherited=(), **settings):
         machine = Machine(backend, f"Intel(R) MPI Library {release}", has_cuda, dict(inherited))
-        return switches_for(Settings().updated(settings), machine, kind)
+        return switches_for(Settings(sync=False).updated(settings), machine, kind)  # and so with no variable of CUDA's
 
     assert result().variables == result(ipc=False).variables == result(gpu_support=False).variables == {}
     assert ("no effect" if kind == "native" or backend == "cuda" else "emulation") in result().notes[0]

@@ -23,7 +23,7 @@ from typing import Any
 from gpumpi_lab.device.interface import Device, load_device
 from gpumpi_lab.linux import process_tree
 from gpumpi_lab.model.errors import LabError
-from gpumpi_lab.model.machine import MPI_PREFIXES, Machine
+from gpumpi_lab.model.machine import SWITCH_PREFIXES, Machine
 from gpumpi_lab.protocol import messages
 from gpumpi_lab.protocol.assignment import Assignment
 from gpumpi_lab.rank.channel import Channel, in_a_step
@@ -125,7 +125,7 @@ def main(backend: str, role: str, machine: Machine | None = None) -> None:
     from gpumpi_lab.rank.engine.retirement import retire
     from gpumpi_lab.rank.engine.runner import Runner
 
-    inherited = {name: value for name, value in os.environ.items() if name.startswith(MPI_PREFIXES)}
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(SWITCH_PREFIXES)}
     machine = replace(machine, inherited=inherited)
     assignments: asyncio.Queue[Assignment] = asyncio.Queue()
     interactive = role == "interactive"
