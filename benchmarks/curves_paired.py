@@ -4,6 +4,7 @@ usage: curves_paired.py LIBRARY PATH,PATH SIZE ...
 """
 
 import ctypes
+import os
 import statistics
 import sys
 
@@ -16,7 +17,7 @@ library, paths, *sizes = sys.argv[1:]
 sys.argv[1:] = [""]  # so that importing the lab's program measures nothing
 from gpumpi_lab.programs import speed  # noqa: E402
 
-in_c = ctypes.CDLL(library)
+in_c = ctypes.CDLL(library, os.RTLD_DEEPBIND)  # or its calls would go through the recorder, unlike the curves'
 in_c.one_way.restype, in_c.one_way.argtypes = ctypes.c_double, [ctypes.c_void_p] * 2 + [ctypes.c_int] * 2
 ctypes.c_int.in_dll(in_c, "rank").value = speed.comm.rank
 ctypes.c_void_p.in_dll(in_c, "copy").value = ctypes.cast(speed.copy, ctypes.c_void_p).value
