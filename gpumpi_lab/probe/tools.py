@@ -1,33 +1,20 @@
 """Finds out what a host has of the things that the recorder, `attach` and the debugger need."""
 
-import contextlib
 import ctypes
 import importlib.util
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
 
 from gpumpi_lab.linux import ptrace
 from gpumpi_lab.linux.tools import ADDR2LINE_NAMES, find_cuda_tool
+from gpumpi_lab.model.errors import LabError
 from gpumpi_lab.model.experiments.survey import Tools
-from gpumpi_lab.native import cupti_folders
+from gpumpi_lab.native import cupti_folders, library_path
 from gpumpi_lab.probe.gpus import driver_major_version
 
 TRIAL_SECONDS = 20
-
-# These are the recorder's, in native/gpu/cupti.c, which searches only inside a program that is starting CUDA.
-OLDEST_CUDA = 12
-CUPTI_PLACES = (
-    ".",
-    "../../cuda_cupti/lib",
-    "lib64",
-    "lib",
-    "extras/CUPTI/lib64",
-    "../extras/CUPTI/lib64",
-    "../../../extras/CUPTI/lib64",
-)
 
 _REFUSED = 77
 # The module is run by its path, so that the trial does not pay for importing the package.
@@ -54,20 +41,13 @@ def find_tools() -> Tools:
 
 def find_cupti(driver_major: int) -> str | None:
     """Return the CUPTI that the recorder would load for a program that brings none beside its own CUDA runtime."""
-    roots = [cupti_folders(), *(os.environ.get(name, "") for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"))]
-    folders = filter(None, os.pathsep.join(roots).split(os.pathsep))
-    # With no prefix, the dynamic loader does the searching.
-    prefixes = [*_places_in(folders), "", *_places_in(["/usr/local/cuda"])]
-    for major in range(driver_major, OLDEST_CUDA - 1, -1):
-        for path in (f"{prefix}libcupti.so.{major}" for prefix in prefixes):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(path)
-                return os.path.normpath(path)
-    return None
-
-
-def _places_in(folders: Iterable[str]) -> list[str]:
-    return [f"{folder}/{place}/" for folder in folders for place in CUPTI_PLACES]
+    try:
+        recorder = ctypes.CDLL(str(library_path("mpi3")))  # each build searches alike, and records nothing unasked
+    except LabError:
+        return None  # a doctor with checks=off works without the recorder
+    recorder.gpumpi_find_cupti.restype = ctypes.c_char_p
+    path = recorder.gpumpi_find_cupti(os.fsencode(cupti_folders()), driver_major)
+    return os.path.normpath(os.fsdecode(path)) if path else None
 
 
 def _can_trace_a_sibling() -> bool | None:

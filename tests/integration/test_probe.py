@@ -2,12 +2,10 @@
 
 import ctypes
 import os
-import re
 import subprocess
 
 import pytest
 
-from gpumpi_lab.native.build import SOURCES
 from gpumpi_lab.probe import tools
 from gpumpi_lab.probe.machine import depends_on_cuda, intel_mpi_finds_cuda, mvapich2_has_cuda
 
@@ -49,13 +47,6 @@ def test_without_the_query_its_build_tells(options, links_cuda, expected):
     assert mvapich2_has_cuda(ctypes.CDLL("libm.so.6"), f"MVAPICH2 configure: {options}", links_cuda) == expected
 
 
-def test_the_doctor_looks_for_cupti_where_the_recorder_does():
-    source = (SOURCES / "gpu" / "cupti.c").read_text()
-    places = re.search(r"places\[\] = \{(.*?)\}", source, re.DOTALL)[1]
-    assert tuple(re.findall(r'"(.*?)"', places)) == tools.CUPTI_PLACES
-    assert f"OLDEST_CUDA = {tools.OLDEST_CUDA}," in source
-
-
 def test_only_a_cupti_that_loads_and_suits_the_driver_counts(tmp_path, monkeypatch):
     """The versions are far beyond any that this machine may have."""
     folder = tmp_path / "extras" / "CUPTI" / "lib64"
@@ -63,5 +54,6 @@ def test_only_a_cupti_that_loads_and_suits_the_driver_counts(tmp_path, monkeypat
     subprocess.run(["gcc", "-shared", "-xc", os.devnull, "-o", folder / "libcupti.so.91"], check=True)
     (folder / "libcupti.so.92").write_text("not a library")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr(tools, "OLDEST_CUDA", 90)
-    assert [tools.find_cupti(driver) for driver in (90, 91, 92)] == [None, *[str(folder / "libcupti.so.91")] * 2]
+    fitting = str(folder / "libcupti.so.91")
+    assert [tools.find_cupti(driver) == fitting for driver in (90, 91, 92)] == [False, True, True]
+    assert tools.find_cupti(11) is None

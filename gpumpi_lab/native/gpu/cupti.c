@@ -105,10 +105,10 @@ static void *open_elsewhere(const char *file)
 }
 
 /* CUPTI works with the drivers of its own and of later major versions. */
-static void *open_newest(void *(*open_file)(const char *))
+static void *open_newest(void *(*open_file)(const char *), int driver_major)
 {
     void *library = NULL;
-    for (int major = driver_version() / VERSIONS_PER_MAJOR; major >= OLDEST_CUDA && !library; major--) {
+    for (int major = driver_major; major >= OLDEST_CUDA && !library; major--) {
         char file[NAME_MAX];
         (void)snprintf(file, sizeof file, "libcupti.so.%d", major);
         library = open_file(file);
@@ -119,9 +119,19 @@ static void *open_newest(void *(*open_file)(const char *))
 /* One that the program has, or may load later, is preferred, since two versions in one process clash. */
 static void *open_cupti(void)
 {
+    int driver_major = driver_version() / VERSIONS_PER_MAJOR;
     void *library = open_loaded();
-    if (!library) library = open_newest(open_beside_runtime);
-    return library ? library : open_newest(open_elsewhere);
+    if (!library) library = open_newest(open_beside_runtime, driver_major);
+    return library ? library : open_newest(open_elsewhere, driver_major);
+}
+
+/* For the doctor: return the path of the CUPTI that a program would get if it brought none of its own, or NULL. */
+EXPORT const char *gpumpi_find_cupti(const char *folders, int driver_major)
+{
+    (void)snprintf(extra_folders, sizeof extra_folders, "%s", folders);
+    void *library = open_newest(open_elsewhere, driver_major);
+    struct link_map *map;
+    return library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 ? map->l_name : NULL;
 }
 
 /* Return why it could not be done, or NULL. */
