@@ -16,8 +16,10 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from compiling import compiled
+
 from gpumpi_lab import Lab
-from gpumpi_lab.launch.mpiexec import EngineConfig, find_mpiexec
+from gpumpi_lab.launch.mpiexec import EngineConfig
 from gpumpi_lab.model.sizes import format_size
 from gpumpi_lab.results.curves import format_time
 
@@ -25,13 +27,6 @@ HERE = Path(__file__).parent
 SIZES = [8, 1 << 20, 1 << 22, 1 << 24, 1 << 26]
 TURNS = 3
 SAME_CORES = "PRTE_MCA_hwloc_default_binding_policy=core"
-
-
-def built(path, *flags):
-    compilers = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", **os.environ}  # mpicc remembers that of its own build
-    command = [Path(find_mpiexec()).with_name("mpicc"), "-O2", *flags, HERE / "pingpong.c", "-ldl", "-o", path]
-    subprocess.run(command, check=True, env=compilers)
-    return path
 
 
 def figures(output):
@@ -57,7 +52,8 @@ def paired(lab, library, paths):
 def main():
     ours, theirs = defaultdict(list), defaultdict(list)
     with Lab(spares=0, env=[SAME_CORES, *sys.argv[1:]]) as lab, tempfile.TemporaryDirectory() as folder:
-        program, library = built(Path(folder, "pingpong")), built(Path(folder, "pingpong.so"), "-shared", "-fPIC")
+        program = compiled(HERE / "pingpong.c", Path(folder, "pingpong"), "-O2", "-ldl")
+        library = compiled(HERE / "pingpong.c", Path(folder, "pingpong.so"), "-O2", "-ldl", "-shared", "-fPIC")
         for _ in range(TURNS):
             curves = lab.speed(SIZES)
             if not curves.ok:

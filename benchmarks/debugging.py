@@ -1,17 +1,21 @@
 """How long a debugging session keeps its user waiting, beside mdb on the same program. Prints a Markdown table.
 
 mdb is installed from PyPI into an environment of its own, in a temporary folder unless --mdb names one.
+Where that fails, as on a compute node without the internet, or where there is no gdb for it, mdb is left out.
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from compiling import compiled
 
 from gpumpi_lab import Lab
 from gpumpi_lab.launch.mpiexec import find_mpiexec
@@ -76,6 +80,13 @@ def time_lab(target, place, ranks):
         return {**cold, "warm": time_session(lab, target, place, time.perf_counter())["first"]}
 
 
+def install_mdb(environment):
+    """Return whether mdb is now in this new environment."""
+    pip = [environment / "bin" / "pip", "install", "--quiet", "--retries=0", "mdb-debugger", "psutil"]
+    commands = ([sys.executable, "-m", "venv", environment], pip)
+    return all(subprocess.run(command, check=False).returncode == 0 for command in commands)
+
+
 def time_mdb(environment, folder, program, place, ranks):
     path = os.pathsep.join([str(environment / "bin"), str(Path(find_mpiexec()).parent), os.environ["PATH"]])
     # mdb keeps its certificate in the home folder, and its logs in the working one.
@@ -114,12 +125,10 @@ def main():
     place = f"{SOURCE.name}:{line}"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        program, environment = folder / "app", options.mdb or folder / "mdb"
-        subprocess.run([Path(find_mpiexec()).with_name("mpicc"), "-g", SOURCE, "-o", program], check=True)
-        if not options.mdb:
-            subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-            subprocess.run([environment / "bin" / "pip", "install", "--quiet", "mdb-debugger", "psutil"], check=True)
-        peer = medians(lambda: time_mdb(environment, folder, program, place, ranks), repeats)
+        program, environment = compiled(SOURCE, folder / "app", "-g"), options.mdb or folder / "mdb"
+        peer = None
+        if shutil.which("gdb") and (options.mdb or install_mdb(environment)):
+            peer = medians(lambda: time_mdb(environment, folder, program, place, ranks), repeats)
         native = medians(lambda: time_lab([program], place, ranks), repeats)
     python = medians(lambda: time_lab(Cell("<loop>", SCRIPT), "4", ranks), repeats)
 
@@ -131,8 +140,8 @@ def main():
         ("an expression on all ranks", "expression", "expression", f"over 1x, and under {TARGET_SECONDS} s"),
         ("a step of all ranks", "step", "step", f"under {TARGET_SECONDS} s"),
     ):
-        times = " | ".join(f"{seconds:.3f} s" for seconds in (python[ours], native[ours], peer[theirs]))
-        print(f"| {label} | {times} | {peer[theirs] / native[ours]:.1f}x | {target} |")
+        beside = f"{peer[theirs]:.3f} s | {peer[theirs] / native[ours]:.1f}x" if peer else "not available | "
+        print(f"| {label} | {python[ours]:.3f} s | {native[ours]:.3f} s | {beside} | {target} |")
     print_cost_of_tracing()
 
 

@@ -1,4 +1,4 @@
-"""What recording, emulating and analysing cost. Prints Markdown."""
+"""What recording and emulating cost. Prints Markdown."""
 
 import argparse
 import json
@@ -11,9 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from compiling import compiled
+
 from gpumpi_lab import Lab
-from gpumpi_lab.diagnosis.live.verdict import judge
-from gpumpi_lab.launch.mpiexec import EngineConfig, find_mpiexec
+from gpumpi_lab.launch.mpiexec import EngineConfig
 from gpumpi_lab.launch.targets import Cell
 
 HERE = Path(__file__).parent
@@ -88,10 +89,7 @@ def print_table(title, tables):
 
 def measure_calls(lab, calls, on_a_gpu):
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "recorded_calls")
-        compilers = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", **os.environ}  # mpicc remembers that of its own build
-        command = [Path(find_mpiexec()).with_name("mpicc"), "-O2", "-g", SCRIPT.with_suffix(".c"), "-ldl"]
-        subprocess.run([*command, "-o", program], check=True, env=compilers)
+        program = compiled(SCRIPT.with_suffix(".c"), Path(folder, "recorded_calls"), "-O2", "-g", "-ldl")
         (single_calls, growth), (messages, _) = in_c(lab, program, 1, calls), in_c(lab, program, 2, calls)
     print_table("A call (targets: 0.3 µs added in C, 2 µs in Python)", {"C": single_calls, "Python": in_python(lab, 1)})
     one_way = {"C": messages, "Python": in_python(lab, 2)}
@@ -114,16 +112,7 @@ def main():
         delay = time.time() - max(float(rank.stdout) for rank in stuck.ranks)
         kernel = output_of(lab.run(Cell("<kernel>", MILLION_THREADS), backend="emulated", ranks=1))
     print(f"The verdict on a deadlock came {delay:.2f} s after the last rank blocked.")
-    print(f"A million emulated threads took {kernel * 1e3:.0f} ms after compilation.\n")
-
-    sys.path.insert(0, str(HERE.parent / "tests"))
-    from support.synthetic import stuck_ring
-
-    for ranks in (64, 256, 1024):
-        evidence = stuck_ring(ranks, steps=30)
-        start = time.perf_counter()
-        judge(evidence)
-        print(f"Analysing {ranks} synthetic ranks of 91 calls took {time.perf_counter() - start:.2f} s.")
+    print(f"A million emulated threads took {kernel * 1e3:.0f} ms after compilation.")
 
 
 if __name__ == "__main__":
