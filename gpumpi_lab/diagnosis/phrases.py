@@ -133,6 +133,8 @@ def describe_ending(ending: RankEnding, about: Transfer | None = None, with_buff
         return f"exited with status {ending.exit_code}{'' if rank.exit_request else place}"
     if ending.state == "lost":
         return f"was last seen{place}" if place else "left no evidence of its end"
+    if ending.state == "running" and rank.never_started:
+        return "never started"
     if ending.state == "running" and rank.paused:
         return f"was paused{place}"
     return "finished" if ending.state == "finished" else f"was {ending.state}{place}"

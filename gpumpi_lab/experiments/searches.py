@@ -10,7 +10,7 @@ from gpumpi_lab.diagnosis.sweeps import is_decided
 from gpumpi_lab.experiments.repeating import program_of, settings_of
 from gpumpi_lab.experiments.sweep_plan import parse_repeats, without_effect
 from gpumpi_lab.experiments.trials import Trials
-from gpumpi_lab.launch.targets import Program, idle_settings, kinds_of_memory
+from gpumpi_lab.launch.targets import Program, idle_reasons, kinds_of_memory
 from gpumpi_lab.model.denial import DENY_VARIABLE
 from gpumpi_lab.model.errors import InputError, LabError
 from gpumpi_lab.model.experiments.progress import Progress
@@ -105,8 +105,7 @@ def _neighbours(failing: Run, start: Settings, program: Program, denied: frozens
 def _has_idle(changes: dict[str, Any], before: Settings, after: Settings, program: Program, backend: str) -> bool:
     """Return whether a changed setting has no effect, at its old value or its new."""
     variants = [after, *(replace(after, **{name: getattr(before, name)}) for name in changes)]
-    notes = [note for settings in variants for note in idle_settings(settings, program.as_run, backend)]
-    return any(note.startswith(f"{name} has no effect") for name in changes for note in notes)
+    return any(name in changes for settings in variants for name in idle_reasons(settings, program.as_run, backend))
 
 
 class SizeSearch(NamedTuple):

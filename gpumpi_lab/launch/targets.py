@@ -195,8 +195,8 @@ def kinds_of_memory(settings: Settings, builtin: bool) -> set[str]:
     return kinds - {"device", "pool"} if settings.unified_memory else kinds
 
 
-def idle_settings(settings: Settings, target: Target, backend: str) -> list[str]:
-    """Return a sentence for each setting that was changed but cannot apply."""
+def idle_reasons(settings: Settings, target: Target, backend: str) -> dict[str, str]:
+    """Return the settings that were changed but cannot apply, each with the reason."""
     changed = settings.differences(Settings())
     builtin, card, reasons = target.builtin, target.reproducer, {}
     if backend == "emulated" and target.command:
@@ -226,7 +226,13 @@ def idle_settings(settings: Settings, target: Target, backend: str) -> list[str]
         if settings.placement == "host":
             reasons["sync"] = "on host buffers: a copy to pageable memory always waits"
     idle = changed.keys() - (card.takes if card else ())
-    notes = [f"{name} has no effect {reason}." for name, reason in reasons.items() if name in idle]
+    return {name: reason for name, reason in reasons.items() if name in idle}
+
+
+def idle_settings(settings: Settings, target: Target, backend: str) -> list[str]:
+    """Return a sentence for each setting that was changed but cannot apply, or does not apply as it was given."""
+    builtin, card = target.builtin, target.reproducer
+    notes = [f"{name} has no effect {reason}." for name, reason in idle_reasons(settings, target, backend).items()]
     if card and card.modelled:
         notes.append(f"Modelled in this reproducer: {card.modelled}.")
     if builtin and settings.pattern.endswith("allreduce") and settings.size % 4:

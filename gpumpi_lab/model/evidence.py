@@ -150,6 +150,7 @@ class RankEvidence:
     set_too_late: tuple[str, ...] = ()  # variables, after the engine's libraries had read them
     passed_breakpoint: Where | None = None  # the first call of `breakpoint()`, outside a debugging session
     paused: bool = False  # by the user of a debugging session, who then stopped it
+    never_started: bool = False  # the engines failed before it had the program
     # The rest is known only of a recorded job's rank.
     fatal_error: str = ""  # MPI's words for the error with which it ended the rank
     silent: bool = False  # its evidence is missing, or ends before that of the others

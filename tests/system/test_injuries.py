@@ -59,7 +59,9 @@ def test_engines_that_hang_while_starting(tmp_path, monkeypatch):
         stopper.join()
     monkeypatch.setattr(engine_set, "START_SECONDS", 5)
     with Lab(spares=0, env=stuck) as lab:
-        assert lab.run().summary == "The engines did not start: 0 of 2 came within 5 s"
+        run = lab.run()
+    assert run.summary == "The engines did not start: 0 of 2 came within 5 s"
+    assert [(rank.state, rank.summary) for rank in run.ranks] == [("running", "Never started.")] * 2
 
 
 @pytest.mark.parametrize(

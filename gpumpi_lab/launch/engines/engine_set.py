@@ -295,7 +295,9 @@ class EngineSet:
     async def _failure(self, reason: str | None = None) -> NeverStarted:
         """Collect the evidence of a failed start, and return the error to raise."""
         await self.inspect()
-        ranks, launcher_output = self.evidence(), await self.launcher_output()
+        started = {rank for rank, collector in self.collectors.items() if collector.started}
+        ranks = tuple(replace(rank, never_started=rank.rank not in started) for rank in self.evidence())
+        launcher_output = await self.launcher_output()
         if not reason:
             dead = next((rank for rank in ranks if rank.returncode is not None), None)
             subject = f"rank {dead.rank} ended with status {dead.returncode}" if dead else "the launcher ended"
