@@ -40,7 +40,7 @@ class State(IntEnum):
 class Communicator:
     """This identifies a communicator by a value that is equal on all its ranks.
 
-    `copy` counts the earlier communicators that had the same members.
+    `copy` tells it from the other communicators that have the same members.
     """
 
     members: tuple[int, ...]

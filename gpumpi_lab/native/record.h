@@ -82,7 +82,7 @@ struct group {
     int32_t members[];
 };
 
-/* A communicator, named alike on all its ranks: `copy` counts the earlier ones that had the same members. */
+/* A communicator, named alike on all its ranks: `copy` tells it from the others that have the same members. */
 struct communicator_name {
     name_t group;
     uint32_t copy;

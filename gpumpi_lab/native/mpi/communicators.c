@@ -91,30 +91,43 @@ static struct communicator ask_about(handle_t communicator)
     return found;
 }
 
-static void add(handle_t handle, const struct communicator *like, name_t site)
+/* The ranks that share a group make its communicators in the same order, since those calls block. */
+static struct communicator_name next_name(name_t group)
+{
+    if (!group || made_concurrently) return (struct communicator_name){0};
+    uintptr_t earlier = (uintptr_t)table_get(&copies, group);
+    table_put(&copies, group, (void *)(earlier + 1));
+    return (struct communicator_name){group, (uint32_t)earlier};
+}
+
+/* MPI_Comm_idup is in order only with the other calls on its own communicator, so its number is derived from that. */
+static struct communicator_name name_of_nonblocking_copy(struct communicator *original)
+{
+    const uint32_t beyond_any_count = UINT32_C(1) << 31;
+    uint64_t lineage = (uint64_t)original->name.copy << 32 | ++original->nonblocking_copies;
+    return (struct communicator_name){original->name.group, (uint32_t)mix(0, lineage) | beyond_any_count};
+}
+
+static void add(handle_t handle, const struct communicator *like, struct communicator_name name, name_t site)
 {
     release_communicator(table_remove(&communicators, handle));
     struct communicator *added = malloc(sizeof *added);
     if (!added) return;
     *added = (struct communicator){.lifetime = {.made_at = site},
                                    .references = 1,
+                                   .name = name,
                                    .peers = like->peers,
                                    .rank = like->rank,
                                    .peer_count = like->peer_count,
                                    .is_inter = like->is_inter};
-    if (like->name.group && !made_concurrently) {
-        uintptr_t earlier = (uintptr_t)table_get(&copies, like->name.group);
-        table_put(&copies, like->name.group, (void *)(earlier + 1));
-        added->name = (struct communicator_name){like->name.group, (uint32_t)earlier};
-    }
     if (!table_put(&communicators, handle, added)) free(added);
 }
 
 void add_predefined_communicators(void)
 {
     struct communicator world = ask_about(mpi.world), self = ask_about(mpi.self);
-    add(mpi.world, &world, 0);
-    add(mpi.self, &self, 0);
+    add(mpi.world, &world, next_name(world.name.group), 0);
+    add(mpi.self, &self, next_name(self.name.group), 0);
     record->header.world_size = world.peer_count;
 }
 
@@ -174,9 +187,11 @@ void after_communicator_change(struct call *call, int result)
     name_t site = call->flags[SENDING] & PICKLED ? 0 : call->site; /* mpi4py keeps a copy for its own reductions */
     if (call->function->kind != COPIES_COMM) {
         struct communicator found = ask_about(made);
-        add(made, &found, site);
+        add(made, &found, next_name(found.name.group), site);
     } else if (call->communicator) { /* a non-blocking copy may not be asked anything yet */
-        add(made, call->communicator, site);
+        struct communicator *original = call->communicator;
+        add(made, original,
+            has(call, NEW_REQUEST) ? name_of_nonblocking_copy(original) : next_name(original->name.group), site);
     } else {
         release_communicator(table_remove(&communicators, made));
     }

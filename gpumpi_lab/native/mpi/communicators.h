@@ -12,7 +12,8 @@ struct communicator {
     name_t peers;                  /* the group that ranks in its calls refer to; 0 if it reaches outside the world */
     int rank, peer_count;
     bool is_inter;
-    int64_t collectives; /* begun so far, or UNORDERED */
+    int64_t collectives;         /* begun so far, or UNORDERED */
+    uint32_t nonblocking_copies; /* begun so far */
     /* channels.c keeps these. */
     bool lost_count;
     int32_t thread;

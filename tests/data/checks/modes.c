@@ -51,6 +51,23 @@ static void exchange_safely(void)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* Non-blocking calls on different communicators may begin in any order. */
+static void copy_in_different_orders(void)
+{
+    MPI_Comm originals[2], copies[2];
+    MPI_Request requests[2];
+    for (int i = 0; i < 2; i++) MPI_Comm_dup(MPI_COMM_WORLD, &originals[i]);
+    MPI_Comm_idup(originals[rank], &copies[rank], &requests[0]);
+    MPI_Comm_idup(originals[other], &copies[other], &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Barrier(copies[0]);
+    MPI_Bcast(&value, 1, MPI_INT, 0, copies[1]);
+    for (int i = 0; i < 2; i++) {
+        MPI_Comm_free(&copies[i]);
+        MPI_Comm_free(&originals[i]);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argv[1];
@@ -61,6 +78,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     other = 1 - rank;
     if (!strcmp(mode, "safe")) exchange_safely();
+    if (!strcmp(mode, "copies")) copy_in_different_orders();
     if (!strcmp(mode, "struct")) send_a_struct_as_ints();
     if (!strcmp(mode, "threads")) block_two_threads();
     if (!strcmp(mode, "refused") && rank == 1) MPI_Cart_sub(MPI_COMM_WORLD, values, &made);

@@ -13,6 +13,7 @@ CORRECT = [
     "advection_with_overlapped_halo.c",
     "pipelined_transport_sweep.c",
     "modes.c safe",
+    "modes.c copies",
     "slow_exit_handler.py",
     "chars_into_bytes.py",
     "c_library_sends_too.py",
