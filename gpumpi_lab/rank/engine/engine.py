@@ -24,6 +24,7 @@ from gpumpi_lab.device.interface import Device, load_device
 from gpumpi_lab.linux import process_tree
 from gpumpi_lab.model.errors import LabError
 from gpumpi_lab.model.machine import SWITCH_PREFIXES, Machine
+from gpumpi_lab.native import library_path
 from gpumpi_lab.protocol import messages
 from gpumpi_lab.protocol.assignment import Assignment
 from gpumpi_lab.rank.channel import Channel, in_a_step
@@ -67,6 +68,9 @@ def load(backend: str) -> tuple[Machine, Device]:
     found = json.loads(output.splitlines()[-1])
     if "problem" in found:
         raise LabError(found["problem"])
+    # The probe has built it. Finding it now keeps a later edit of a checkout from causing a build within a run.
+    with contextlib.suppress(LabError):
+        library_path(found["mpi_interface"])
     return Machine(**found, inherited={}), load_device(found["backend"])
 
 
