@@ -44,6 +44,7 @@ class Fault:
     signal: int
     address: int | None  # None unless the hardware raised it
     native_stack: tuple[str, ...]
+    code: int = 0  # si_code
 
 
 @dataclass(frozen=True)

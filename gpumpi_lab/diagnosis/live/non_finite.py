@@ -20,6 +20,10 @@ MAX_CLUES = 4
 _PRINTED_NAN = re.compile(r"(?<![\w./])(?<!\w-)(nan|NaN|NAN)j?(?![\w/]|[.-][A-Za-z])")
 _COMPLAINT = re.compile(r"FloatingPointError|(?<![\w./-])(nans?|infs?|infinity|(non-?|not )finite)\b(?![.-]\w)", re.I)
 _ARITHMETIC = ("SUM", "PROD")
+_TRAP_IT = (
+    "If host code makes the NaN, trap it, and the rank stops on the very line: np.seterr(invalid='raise') in NumPy, "
+    "-ffpe-trap=invalid in gfortran, or feenableexcept(FE_INVALID) after MPI_Init in C and C++."
+)
 
 
 class _Seen(NamedTuple):
@@ -166,6 +170,8 @@ def _advice(rank: int, first: Sighting) -> list[Advice]:
         advice.append(Advice(text, stop=StopAt(rank, where.file, where.line, first.occurrence)))
     else:
         advice.append(Advice(f"Look at what rank {rank} computes before that call. Build with -g to get its line."))
+    if first.is_nan and not first.received:
+        advice.append(Advice(_TRAP_IT))
     if where:
         advice.append(Advice(f"If the value is meant, set it aside with ignore={CAUSE}@{where}."))
     return advice

@@ -11,6 +11,14 @@ from gpumpi_lab.model.findings import Advice, Clue, Finding
 MAX_WITH_FOLLOW_ONS = 8  # findings that list the waiting ranks, which takes a pass over all ranks
 _OWN_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP")
 _END_OF_ADDRESSES = 2**47  # beyond it, x86-64 faults without saying where
+# These are by SIGFPE's si_code: FPE_INTDIV, FPE_FLTDIV, FPE_FLTOVF, FPE_FLTUND and FPE_FLTINV.
+_ARITHMETIC_FAULTS = {
+    1: "an integer division by zero, or one that overflows",
+    3: "a division by zero, which makes an infinity",
+    4: "an overflow, which makes an infinity",
+    5: "an underflow",
+    7: "an invalid operation, which makes a NaN or has met one",
+}
 
 
 def _is_own_fault(ending: RankEnding, first: bool) -> bool:
@@ -56,6 +64,9 @@ def program_errors(unexplained: list[RankEnding], endings: list[RankEnding], not
             what += f" {sentence(ending.complaint)}"
             clue = Clue(ending.complaint, f"rank {ending.rank}, from MPI")
             advice = "MPI refused the call; the rank's output has its full message."
+        elif ending.signal == "SIGFPE" and rank.fault and rank.fault.code in _ARITHMETIC_FAULTS:
+            clue = Clue(f"SIGFPE: {_ARITHMETIC_FAULTS[rank.fault.code]}", f"rank {ending.rank} signal")
+            advice = "Look at the operands on that line; a debugging session holds the rank there."
         elif ending.state == "crashed":
             address = f" at address {rank.fault.address:#x}" if rank.fault and rank.fault.address is not None else ""
             clue = Clue(f"{ending.signal}{address}", f"rank {ending.rank} signal")

@@ -138,7 +138,7 @@ def has_crashed(header: Header, returncode: int | None) -> bool:
 
 def _fault(header: Header, native_stack: tuple[str, ...]) -> Fault:
     address = header.fault_address if 0 < header.fault_code < _SENT_BY_KERNEL else None
-    return Fault(header.fault_time, header.fault_signal, address, native_stack)
+    return Fault(header.fault_time, header.fault_signal, address, native_stack, header.fault_code)
 
 
 def _would_answer(pid: int, has_record: bool) -> bool:

@@ -105,6 +105,13 @@ class TestEndings:
         rank.facts = {"fault": Fault(5.0, 11, None, ()), "failed_at": 5.0, "returncode": -11}
         assert found(ranks, "failed") == [("program-error", "error", [0], 1)]
 
+    @pytest.mark.parametrize(("code", "words"), [(1, "integer division"), (7, "makes a NaN"), (6, "at address")])
+    def test_an_arithmetic_fault_says_its_kind(self, code, words):
+        (rank,) = ranks = ranks_of(1)
+        rank.facts = {"fault": Fault(5.0, 8, 4096, (), code), "failed_at": 5.0, "returncode": -8}
+        (finding,) = judge(evidence_of(ranks, "failed")).findings
+        assert finding.cause == "program-error" and words in finding.evidence[0].text
+
     def test_a_note_explains_no_exception(self):
         (rank,) = ranks = ranks_of(1)
         rank.add("driver", "cuPointerGetAttribute", State.FAILED, detail="INVALID_VALUE", recv=buffer())
