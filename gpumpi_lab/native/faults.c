@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #define STACK_SIGNAL __SIGRTMIN
 
 enum { MAX_HANDLERS = 8, SIGNAL_STACK_BYTES = 1 << 17, HOLDER_STACK_BYTES = 1 << 14, HOLD_SECONDS = 3 };
+enum { MAX_NOTING_MILLISECONDS = 2000 };
 
 static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
 
@@ -38,7 +40,8 @@ struct kernel_action {
 static struct kernel_action cancellation; /* the C library's own use of STACK_SIGNAL */
 
 static pthread_mutex_t installing = PTHREAD_MUTEX_INITIALIZER;
-static bool installed, faulted;
+static bool installed, fault_is_noted;
+static int32_t first_to_fault; /* a thread */
 
 static uintptr_t instruction_of(const ucontext_t *context)
 {
@@ -70,6 +73,20 @@ static void note_fault(int number, const siginfo_t *info, const ucontext_t *cont
     fault->site = interrupted_site(instruction_of(context));
 }
 
+/* Threads that run the same code often crash together, and the second must not end the process too soon. */
+static void note_first_fault(int number, const siginfo_t *info, const ucontext_t *context)
+{
+    static const struct timespec millisecond = {.tv_nsec = 1000000};
+    int32_t own = (int32_t)syscall(SYS_gettid), first = 0;
+    if (__atomic_compare_exchange_n(&first_to_fault, &first, own, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+        if (claim_record(IF_FREE)) note_fault(number, info, context);
+        __atomic_store_n(&fault_is_noted, true, __ATOMIC_RELEASE);
+    } else if (first != own) {
+        for (int i = 0; i < MAX_NOTING_MILLISECONDS && !__atomic_load_n(&fault_is_noted, __ATOMIC_ACQUIRE); i++)
+            nanosleep(&millisecond, NULL);
+    }
+}
+
 static void restore_previous(int number)
 {
     static const struct sigaction by_default = {.sa_handler = SIG_DFL};
@@ -79,8 +96,7 @@ static void restore_previous(int number)
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
-    if (!__atomic_exchange_n(&faulted, true, __ATOMIC_SEQ_CST) && claim_record(IF_FREE))
-        note_fault(number, info, context);
+    note_first_fault(number, info, context);
     hold_at_fault(number);
     restore_previous(number);
     /* Returning runs the faulting instruction again, so the next handler sees the real fault. A signal that was
@@ -142,7 +158,7 @@ static void go_first(int number)
 void keep_fault_handler_first(void)
 {
     /* A program that has outlived a fault handles them as a matter of course, as Java's and Julia's runtimes do. */
-    if (!installed || faulted || pthread_mutex_trylock(&installing)) return;
+    if (!installed || first_to_fault || pthread_mutex_trylock(&installing)) return;
     for (size_t i = 0; i < LENGTH(fatal_signals); i++) go_first(fatal_signals[i]);
     answer_stack_requests();
     pthread_mutex_unlock(&installing);

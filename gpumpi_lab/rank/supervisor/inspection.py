@@ -98,11 +98,15 @@ class Inspector:
 
     def _threads(self, header: Header) -> Iterator[int]:
         """Yield the rank's threads, without the lab's and CUDA's."""
+        names = {}
         for task in Path(f"/proc/{header.pid}/task").glob("*"):
             with contextlib.suppress(OSError):  # a thread may end while it is looked at
-                name = (task / "comm").read_bytes()
-                if int(task.name) not in self.silent_threads and not name.startswith((b"cuda", b"gpumpi-debug")):
-                    yield int(task.name)
+                names[int(task.name)] = (task / "comm").read_bytes()
+        for thread, name in names.items():
+            # The program's own threads inherit its name, which may begin as CUDA's do.
+            is_helper = name.startswith((b"cuda", b"gpumpi-debug")) and name != names.get(header.pid)
+            if thread not in self.silent_threads and not is_helper:
+                yield thread
 
 
 def whereabouts_in(source: Record, sites: Sites, crashed: bool, threads: Iterable[int]) -> messages.Whereabouts:

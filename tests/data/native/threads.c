@@ -34,6 +34,14 @@ static void *crash(void *nowhere) {
     return NULL;
 }
 
+static void *crash_together(void *nowhere) {
+    static int arrived;
+    __atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&arrived, __ATOMIC_SEQ_CST) < THREADS) {}
+    *(volatile int *)nowhere = 2;
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     int provided, value;
     pthread_t threads[THREADS];
@@ -43,6 +51,9 @@ int main(int argc, char **argv) {
         for (long n = 0; n < THREADS; n++) pthread_create(&threads[n], NULL, exchange, (void *)n);
         for (int n = 0; n < THREADS; n++) pthread_join(threads[n], NULL);
         printf("%ld %ld %ld\n", sums[0], sums[1], sums[2]);
+    } else if (!strcmp(argv[1], "together")) {
+        for (int n = 0; n < THREADS; n++) pthread_create(&threads[n], NULL, crash_together, NULL);
+        pthread_join(threads[0], NULL);
     } else {
         pthread_create(threads, NULL, strcmp(argv[1], "late") ? crash : send_late, NULL);
         MPI_Recv(&value, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

@@ -76,8 +76,13 @@ def test_threads_that_exchange_at_once(either_lab, tools):
     assert (run.outcome, alarms(run), run.ranks[0].stdout) == ("ok", [], "1770 1830 1890\n"), str(run)
 
 
+def test_threads_that_crash_together_leave_their_line(lab, own_tools):
+    run = lab.run([own_tools.build("threads.c"), "together"], ranks=1)
+    assert run.outcome == "crash" and "nowhere = 2" in run.findings[0].where.text, str(run)
+
+
 def test_a_thread_that_has_yet_to_send_is_no_deadlock(lab, own_tools):
-    run = lab.run([own_tools.build("threads.c"), "late"])
+    run = lab.run([own_tools.build("threads.c", name="cuda_solver"), "late"])  # a name like that of CUDA's threads
     assert (run.outcome, alarms(run)) == ("ok", []), str(run)
 
 
