@@ -135,9 +135,7 @@ def _single_line(line: Line) -> Message | None:
     if "launcher" in line.shapes:  # whose assertions mostly follow a rank's death
         return Message("transport", Weight.LABELLED, [line], line)
     if "assertion" in line.shapes:
-        # An assertion of `false` is only a way to abort.
-        reason = reasons.above(line) if "giving-up" in line.shapes else None
-        return _with_reason("assertion", Weight.FATAL, line, [reason] if reason else [])
+        return Message("assertion", Weight.FATAL, [line], line)
     if "loader" in line.shapes and "warning" not in line.shapes:
         return Message("loader", Weight.LABELLED, [line], line)
     if "transport" in line.shapes:
@@ -154,9 +152,6 @@ def _own_message(line: Line) -> Message | None:
     weight = Weight.FATAL if "failed" in line.marks and "fatal" in line.shapes else Weight.LABELLED
     is_heading = "heading" in line.shapes and not reasons.has_own_reason(line)
     if is_heading and (rest := reasons.under(line)):
-        return _with_reason("own", weight, line, rest)
-    is_bare = not ("notice" in line.shapes or reasons.says_why(line) or line.body.endswith(b":"))
-    if is_bare and (rest := reasons.reason_near(line)):
         return _with_reason("own", weight, line, rest)
     if "notice" in line.shapes or "words" not in line.shapes:
         return None
@@ -211,21 +206,23 @@ def _last_words(lines: list[Line], taken: set[Line]) -> Iterator[Message]:
 
 def _is_own_prose(line: Line) -> bool:
     """Return whether the line is neither a script's trailer nor one of the values that follow a complaint."""
-    is_aside = not line.shapes.isdisjoint(("trailer", "value")) and "refusal" not in line.shapes
+    is_aside = not line.shapes.isdisjoint(("trailer", "value", "rule")) and "refusal" not in line.shapes
     return bool(line.body) and not is_aside
 
 
 def closing_complaint(last: Line) -> Message | None:
     """Return the complaint with which a log ends, if it does: many programs give up without calling it an error."""
     found = None
-    own = filter(_is_own_prose, [last, *last.preceding(LAST_LINES - 1)])
-    for from_the_end, line in enumerate(itertools.islice(own, CLOSING_LINES)):
+    own = list(filter(_is_own_prose, [last, *last.preceding(LAST_LINES - 1)]))
+    # A program that printed next to nothing did not get far, so that any of its words may be its last.
+    is_brief = last.number <= LAST_LINES and len(own) <= CLOSING_LINES
+    for from_the_end, line in enumerate(own[:CLOSING_LINES]):
         is_bearable = any(rule.signature and rule.signature.role in ("survivable", "noise") for rule in line.rules)
         refuses = reasons.complains(line) and "refusal" in line.shapes
-        doubts = from_the_end < MILD_CLOSING_LINES and not found and reasons.has_misgivings(line)
+        doubts = (is_brief or from_the_end < MILD_CLOSING_LINES) and not found and reasons.has_misgivings(line)
         if (refuses or doubts) and not is_bearable:
             found = line
-        elif line.marks & {"healthy", "ended-well"} or "progress" in line.shapes:
+        elif line.marks & {"healthy", "ended-well"} or ("progress" in line.shapes and "giving-up" not in line.shapes):
             break
     return Message("own", Weight.PASSING, [found], found) if found else None
 

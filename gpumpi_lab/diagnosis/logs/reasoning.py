@@ -9,6 +9,7 @@ from gpumpi_lab.diagnosis.catalogue import Signature, causes
 from gpumpi_lab.diagnosis.logs.backtraces import Trace, traces_in
 from gpumpi_lab.diagnosis.logs.lines import Line
 from gpumpi_lab.diagnosis.logs.messages import Message, Weight, messages_in
+from gpumpi_lab.diagnosis.logs.ranking import best_near
 from gpumpi_lab.diagnosis.logs.suggestions import (
     FALLBACK,
     LAST_RESORT,
@@ -16,11 +17,12 @@ from gpumpi_lab.diagnosis.logs.suggestions import (
     STANDS_ALONE,
     SURVIVABLE,
     Suggestion,
+    cause_of_own_words,
     strength_of,
     suggestions_in,
     tier_of,
 )
-from gpumpi_lab.diagnosis.logs.timeline import FEW_LINES, Timeline
+from gpumpi_lab.diagnosis.logs.timeline import FEW_LINES, Timeline, is_a_blow
 from gpumpi_lab.model.findings import Severity
 
 
@@ -194,6 +196,29 @@ def _reason_for(root: Suspect, message: Message | None, timeline: Timeline) -> L
     return message.reason if is_only_a_head else root.decisive
 
 
+def _requote(
+    root: Suspect, message: Message | None, suggested: dict[Line, list[Suggestion]], marks: set[str], timeline: Timeline
+) -> None:
+    """Give the root another decisive line, if one near its own says more."""
+    if root.tier > FALLBACK or root.is_imposed or is_a_blow(root.decisive) or "verdict" in root.decisive.marks:
+        return  # no reason was printed, or the lines around are not the ones that printed it
+    named = {line: first for line, (first, *_) in suggested.items() if first.signature.patterns}
+    # A parser that knows the form has had its reasons for going past a message's earlier lines.
+    passed_over = message.lines[:-1] if message and message.lines[-1] is root.decisive else []
+    best = best_near(root.decisive, named, passed_over)
+    if best is root.decisive or timeline.follows_a_death(best):
+        return
+    if root.tier < FALLBACK:
+        if best not in named or named[best].cause != root.cause:
+            return  # the quote must bear out the cause
+    elif root.cause == "program-error":
+        is_named = best in named and named[best].tier <= FALLBACK
+        root.cause, root.signature = named[best] if is_named else cause_of_own_words(best.body, marks)[0]
+    root.decisive = best
+    root.lines = sorted({best, *root.lines}, key=lambda line: line.order)
+    root.follow_ons = [line for line in root.follow_ons if line is not best]
+
+
 def _signs(lines: list[Line], errors: list[Line], timeline: Timeline) -> list[Line]:
     """Return the lines that show a failure, with the one that says most about it first."""
     signs = sorted({*errors, *(line for line in lines if line.is_ending)}, key=lambda line: line.order)
@@ -243,6 +268,7 @@ def judge(lines: list[Line], known_marks: Collection[str], closing: list[Message
         root.decisive = _reason_for(root, by_line.get(root.decisive), timeline)
     others = [suspect for suspect in suspects if suspect.severity != "error"]
     if roots:
+        _requote(roots[0], by_line.get(roots[0].decisive), suggested, marks, timeline)
         return Verdict(roots + others, traces, by_line, [], [])
     known = {line for line, each in suggested.items() if each[0].tier != FALLBACK}
     errors = [each for each in messages if each.weight < Weight.PASSING and known.isdisjoint(each.lines)]

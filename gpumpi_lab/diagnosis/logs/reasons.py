@@ -12,7 +12,6 @@ from gpumpi_lab.diagnosis.logs.scanning import LINES_BEFORE
 
 NEAR_LINES = 4  # that say something, among which a reason is looked for
 MIN_TELLING_WORDS = 2  # one alone is most often the name of the program or of its routine
-MAX_ROUTINE_WORDS = 5  # that tell something, in a report of progress
 SAME_START_BYTES = 12  # which two lines of one kind of report have in common
 
 # A word stands between spaces or punctuation. What a digit, a dot, a slash or a capital is part of is a name.
@@ -24,22 +23,30 @@ _SHOUTED = re.compile(rb"(?:\b[A-Z]{2,}[ ,]+){2,}[A-Z]{2,}\b|\bNaNs?\b")
 def _telling_words(body: bytes) -> tuple[bytes, ...]:
     """Return the plain words that are left without those that any failure is announced with."""
     spoken = _SHOUTED.sub(lambda match: match[0].lower(), body)
-    return tuple(_WORD.findall(compiled(any_of(marks().announcing)).sub(b" ", spoken)))
+    words = _WORD.findall(compiled(any_of(marks().announcing)).sub(b" ", spoken))
+    return tuple(word for word in words if len(set(word)) > 1)  # a banner's large letters are runs of one
 
 
-def _is_telling(line: Line) -> bool:
+def is_telling(line: Line) -> bool:
     words = _telling_words(line.body)
     return len(set(words)) >= MIN_TELLING_WORDS or "complaint" in shapes_of(b" ".join(words))
 
 
+def is_heading(line: Line) -> bool:
+    """Return whether the line only leads up to those under it."""
+    return ("heading" in line.shapes or line.body.endswith(b":")) and not (
+        "refusal" in line.shapes and is_telling(line)
+    )
+
+
 def says_why(line: Line) -> bool:
     """Return whether the line says more than that something failed, and who or where."""
-    return _is_prose(line) and (_is_telling(line) or line.has_signature)
+    return _is_prose(line) and (is_telling(line) or line.has_signature)
 
 
 def has_own_reason(heading: Line) -> bool:
     """Return whether the line has the form of a heading, but needs no line under it."""
-    return heading.shapes >= {"heading", "refusal"} and _is_telling(heading)
+    return heading.shapes >= {"heading", "refusal"} and is_telling(heading)
 
 
 def says_something(line: Line) -> bool:
@@ -115,27 +122,3 @@ def last_words(ending: Line, is_abort: bool) -> Line | None:
     if "refusal" in last.shapes and "coping" not in last.marks:
         return last  # some programs call it a warning, and abort all the same
     return last if last.shapes.isdisjoint(("warning", "decoration", "setting")) and not is_routine(last) else None
-
-
-def above(announcement: Line) -> Line | None:
-    """Return the reason that a program gave before it announced a failure."""
-    before = nearest(announcement.preceding(LINES_BEFORE))
-    if "giving-up" in announcement.shapes:
-        return firmest(before) or last_words(announcement, is_abort=True)
-    return firmest(line for line in before if _refuses(line) and says_why(line))
-
-
-def _could_explain(announcement: Line, line: Line) -> bool:
-    is_clearer = says_why(line) or not says_something(announcement)
-    return is_clearer and (not is_routine(line) or len(_telling_words(line.body)) > MAX_ROUTINE_WORDS)
-
-
-def reason_near(announcement: Line) -> list[Line]:
-    """Return the lines from an announcement to its reason, which comes last, or none if it has no reason."""
-    below = under(announcement)
-    if below and not _could_explain(announcement, below[-1]):
-        below = []
-    if below and (complains(below[-1]) or "giving-up" not in announcement.shapes):
-        return below
-    reason = above(announcement)
-    return [reason] if reason else below

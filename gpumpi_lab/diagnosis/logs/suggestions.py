@@ -63,6 +63,11 @@ def _by_form(form: Form, text: bytes, marks: set[str]) -> list[Suggestion]:
     return _allowed(rules, marks)[:1]
 
 
+def cause_of_own_words(text: bytes, marks: set[str]) -> list[Suggestion]:
+    """Return the cause for a program's message that no signature and no form explains."""
+    return _by_form("unknown", text, marks)
+
+
 def _own_messages(messages: list[Message], timeline: Timeline) -> list[Message]:
     """Return those of the messages with no known cause that best account for the job's end."""
     current = [message for message in messages if not timeline.outlived(message.lines[-1])]
@@ -133,7 +138,7 @@ def suggestions_in(
     if any(message.form == "loader" for message in messages):  # which says more than that a program did not run
         unknown = [message for message in unknown if says_why(message.reason)]
     for message in _own_messages(unknown, timeline):
-        found[message.reason] = _by_form("unknown", message.text, marks)
+        found[message.reason] = cause_of_own_words(message.text, marks)
     for trace in traces[:MAX_TRACES_READ]:
         if not found.get(trace.first):
             found[trace.first] = _by_form("backtrace", _stack_text(trace), marks)

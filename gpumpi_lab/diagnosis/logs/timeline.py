@@ -20,7 +20,8 @@ class Timeline:
     def __init__(self, lines: list[Line], message_lines: Collection[Line]) -> None:
         self._endings = [line for line in lines if line.is_ending]
         self._first_telling_ending = next((line for line in self._endings if "vague" not in line.shapes), None)
-        self._has_a_blow = any(map(_is_a_blow, self._endings))
+        self._has_a_blow = any(map(is_a_blow, self._endings))
+        self._final_blows = [line for line in self._endings if line.shapes & {"crash", "job-cancelled"}]
         self._good_ends = [line for line in lines if line.marks & {"healthy", "ended-well"}]
         unusual = (line for line in lines if line.reports or line.marks & {"frame", "error-line", "help-rule"})
         self._unusual = sorted({line.order for line in itertools.chain(unusual, message_lines)})
@@ -44,7 +45,7 @@ class Timeline:
     @property
     def was_struck_down(self) -> bool:
         """Return whether a signal or the batch system ended the job, and not the program itself."""
-        return any(map(_is_a_blow, self._endings[:1]))
+        return any(map(is_a_blow, self._endings[:1]))
 
     def follows_a_death(self, line: Line) -> bool:
         death = self.first_death
@@ -84,7 +85,8 @@ class Timeline:
     def got_past_set_up(self, line: Line) -> bool:
         """Return whether this is an error of the script's preparations, after which the program ran all the same."""
         if "set-up" not in line.marks:
-            return False
+            # No error of the shell's makes a program crash, or a user cancel the job.
+            return "shell" in line.shapes and not line.is_ending and _next_in_log(self._final_blows, line) is not None
         results = sum(
             "progress" in each.shapes and "trailer" not in each.shapes for each in line.following(OUTLIVED_LINES)
         )
@@ -95,7 +97,7 @@ class Timeline:
         ending = _next_in_log(self._endings, line)
         if not ending or "refusal" not in line.shapes:
             return False
-        return not _is_a_blow(ending) and ending.number - line.number <= FEW_LINES
+        return not is_a_blow(ending) and ending.number - line.number <= FEW_LINES
 
     def went_on(self, line: Line, later: Line) -> bool:
         """Return whether more output stands between the two lines than one report of an error would have."""
@@ -111,7 +113,7 @@ class Timeline:
         return end - line.number - 1 - max(last - first, 0)
 
 
-def _is_a_blow(ending: Line) -> bool:
+def is_a_blow(ending: Line) -> bool:
     return "crash" in ending.shapes or "killed" in ending.marks
 
 
@@ -123,7 +125,7 @@ def _struck_at_work(line: Line, ending: Line) -> bool:
     names_a_cause = any(rule.signature and rule.signature.role != "fallback" for rule in line.rules)
     between = line.following(ending.number - line.number - 1)
     return (
-        _is_a_blow(ending)
+        is_a_blow(ending)
         and not names_a_cause
         and any("work" in each.shapes and "complaint" not in each.shapes for each in between)
     )

@@ -1,0 +1,83 @@
+"""Which line of a failure's report is quoted, when the report has no form that the reader knows."""
+
+import pytest
+
+from gpumpi_lab import diagnose
+from gpumpi_lab.diagnosis.catalogue import marks
+
+RESULTS = "".join(f"size {size} took 0.{size} s\n" for size in range(1, 6))
+SEGFAULT = "srun: error: n7: task 5: Segmentation fault (core dumped)\n"
+CANCELLED = "slurmstepd: error: *** JOB 9 ON n1 CANCELLED AT 2026-01-05T10:00:00 ***\n"
+REASON = "every basin must hold some water"
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        f"ERROR: coast setup\n{REASON}",
+        f"{REASON}\nERROR: coast setup",
+        f"ERROR: coast setup\n  width = 4\n  height = 0\n{REASON}\nPlease check that the mesh is not empty.",
+        f"ERROR: {REASON}\nERROR: the second stage could not start",
+        f"ERROR: {REASON}\nWarning: the plot could not be saved",
+        f"ERROR: {REASON}\nIf the mesh is not found, then it must be made first.",
+        f"the plot could not be saved\n{RESULTS}ERROR: {REASON}",
+    ],
+)
+def test_the_line_that_says_most_is_quoted_and_is_evidence(report):
+    diagnosis = diagnose(RESULTS + report)
+    assert REASON in diagnosis.decisive.text
+    assert diagnosis.decisive.line in [clue.line for clue in diagnosis.findings[0].evidence if clue.role == "cause"]
+
+
+def test_the_cause_follows_the_quoted_line():
+    diagnosis = diagnose("ERROR: coast setup\nthe depth must not be NaN")
+    assert (diagnosis.decisive.line, diagnosis.findings[0].cause) == (2, "non-finite-data")
+
+
+def test_a_named_cause_is_quoted_by_a_line_that_bears_it_out():
+    assert diagnose(f"CUDA error 700\n{REASON}, but got none").decisive.line == 1
+
+
+def test_another_ranks_line_is_no_rival():
+    assert diagnose(f"[1] ERROR: coast setup\n[2] {REASON}").decisive.rank == 1
+
+
+def test_any_line_of_a_brief_log_may_be_its_last_words():
+    text = "the width is not a multiple of eight\nwidth and height\nas they were given\nby the user\n"
+    assert diagnose(text).decisive.line == 1
+    assert not diagnose(RESULTS * 2 + text).failed
+
+
+@pytest.mark.parametrize("farewell", ["Stopping the program here", "=" * 30 + "\n" + "=" * 30, "Calling MPI_Abort now"])
+def test_a_farewell_does_not_hide_the_last_words(farewell):
+    assert diagnose(f"{RESULTS * 2}the tide did not settle\n{farewell}").decisive.line == 11
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["bind: Address already in use", "Unknown scheme: 4", "the basin is smaller than its halo", "ERR: the basin leaks"],
+)
+def test_more_ways_to_complain(words):
+    assert diagnose(RESULTS + words).decisive.line == 6
+
+
+@pytest.mark.parametrize("words", ["|  No running processes found  |", "The following modules were not unloaded:"])
+def test_the_machines_own_tools_do_not_complain(words):
+    assert not diagnose(RESULTS + words).failed
+
+
+@pytest.mark.parametrize("ending", [SEGFAULT, CANCELLED])
+def test_no_error_of_the_shells_explains_a_later_crash_or_cancellation(ending):
+    assert diagnose(f"job.sh: line 4: plot: command not found\n{ending}").decisive.line == 2
+
+
+@pytest.mark.parametrize("name", marks().includes)
+def test_a_mark_does_not_repeat_what_it_includes(name):
+    patterns = marks().patterns_for(name)
+    own = marks().marks.get(name) or marks().shapes[name]
+    assert len(patterns) > len(own) and set(own).isdisjoint(patterns[len(own) :])
+
+
+def test_an_ending_that_is_written_once_has_all_its_meanings():
+    diagnosis = diagnose(f"{RESULTS}TERM_OWNER: the owner ended the job")
+    assert diagnosis.failed and not diagnosis.findings and "cancelled" in diagnosis.summary
