@@ -81,3 +81,22 @@ def test_a_mark_does_not_repeat_what_it_includes(name):
 def test_an_ending_that_is_written_once_has_all_its_meanings():
     diagnosis = diagnose(f"{RESULTS}TERM_OWNER: the owner ended the job")
     assert diagnosis.failed and not diagnosis.findings and "cancelled" in diagnosis.summary
+
+
+def test_a_copy_of_the_jobs_script_is_not_its_output():
+    script = '#BSUB -e tide.err  # where the error output goes\necho "ERROR: the basin leaks"\n'
+    assert not diagnose(script + RESULTS).failed
+    assert diagnose(f"{script}Exited with exit code 3.").decisive.line == 3
+
+
+def test_a_failed_removal_is_no_failure():
+    assert not diagnose(f"{RESULTS}rm: cannot remove '/scratch/9': Permission denied").failed
+
+
+@pytest.mark.parametrize("text", ["cut_coast: negative depth", "test_coast ... STOP bad basin", "read error in coast"])
+def test_terse_last_words(text):
+    assert diagnose(RESULTS + text).decisive.line == 6
+
+
+def test_a_notice_that_was_cut_short_is_no_reason():
+    assert diagnose("srun: error: n1: task 4: Exited with exit code 1\nsrun: error: n2: tasks 5-").decisive.line == 1
