@@ -40,11 +40,18 @@ class Trace:
     outermost_first: bool
     number: int | None = None  # of its latest frame
     frames: list[tuple[str, str]] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)  # one for each frame
     addresses: dict[int, CodeAddress] = field(default_factory=dict)  # by the frame's position, as it was printed
 
     @property
     def innermost_first(self) -> list[tuple[str, str]]:
         return self.frames[::-1] if self.outermost_first else self.frames
+
+    @property
+    def telling_line(self) -> Line:
+        """Return the line of the application's innermost frame, or else the first."""
+        own = [line for line, frame in zip(self.lines, self.frames, strict=False) if _is_application(*frame)]
+        return own[-1 if self.outermost_first else 0] if own else self.first
 
     def goes_on_with(self, line: Line, number: int | None, outermost_first: bool) -> bool:
         if self.outermost_first != outermost_first or (number is None) != (self.number is None):
@@ -106,6 +113,7 @@ def traces_in(lines: Iterable[Line]) -> list[Trace]:
                 address["symbol"] or "", offset, int(address["absolute"], 16)
             )
         trace.frames.append((parts.get("function", "").strip(), _place(parts)))
+        trace.lines.append(line)
         trace.last, trace.number = line, number
     return traces
 

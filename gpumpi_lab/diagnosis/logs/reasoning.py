@@ -205,7 +205,9 @@ def _requote(
     named = {line: first for line, (first, *_) in suggested.items() if first.signature.patterns}
     # A parser that knows the form has had its reasons for going past a message's earlier lines.
     passed_over = message.lines[:-1] if message and message.lines[-1] is root.decisive else []
-    best = best_near(root.decisive, named, passed_over)
+    later = ((line, first) for line, first in named.items() if line.order > root.decisive.order)
+    lost_peers = [line for line, first in later if first.signature.after_a_death and first.cause != root.cause]
+    best = best_near(root.decisive, named, {*passed_over, *lost_peers})
     if best is root.decisive or timeline.follows_a_death(best):
         return
     if root.tier < FALLBACK:
@@ -280,5 +282,5 @@ def judge(lines: list[Line], known_marks: Collection[str], closing: list[Message
     current = [each.reason for each in errors if each.reason not in outlived]
     signs = _signs(lines, [*current, *late], timeline)
     if not (signs or suspects or known_marks):
-        signs = [trace.first for trace in traces if _ends_its_log(trace)]
+        signs = [trace.telling_line for trace in traces if _ends_its_log(trace)]
     return Verdict(others, traces, by_line, signs, list(outlived))

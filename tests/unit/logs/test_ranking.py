@@ -61,7 +61,14 @@ def test_more_ways_to_complain(words):
     assert diagnose(RESULTS + words).decisive.line == 6
 
 
-@pytest.mark.parametrize("words", ["|  No running processes found  |", "The following modules were not unloaded:"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "|  No running processes found  |",
+        "The following modules were not unloaded:",
+        "slurmstepd: error: cannot leave /sys/fs/cgroup/step_0",
+    ],
+)
 def test_the_machines_own_tools_do_not_complain(words):
     assert not diagnose(RESULTS + words).failed
 
@@ -93,10 +100,28 @@ def test_a_failed_removal_is_no_failure():
     assert not diagnose(f"{RESULTS}rm: cannot remove '/scratch/9': Permission denied").failed
 
 
-@pytest.mark.parametrize("text", ["cut_coast: negative depth", "test_coast ... STOP bad basin", "read error in coast"])
+@pytest.mark.parametrize(
+    "text", ["cut_coast: negative depth", "test_coast ... STOP bad basin", "read error in coast", "a mesh is needed"]
+)
 def test_terse_last_words(text):
     assert diagnose(RESULTS + text).decisive.line == 6
 
 
 def test_a_notice_that_was_cut_short_is_no_reason():
     assert diagnose("srun: error: n1: task 4: Exited with exit code 1\nsrun: error: n2: tasks 5-").decisive.line == 1
+
+
+def test_a_bare_backtrace_is_quoted_at_the_programs_own_frame():
+    frames = [
+        "raise () from /lib/libc.so.6",
+        "abort () from /lib/libc.so.6",
+        "cut () at coast.c:9",
+        "main () at tide.c:4",
+    ]
+    text = "".join(f"#{depth}  0x000055d0 in {frame}\n" for depth, frame in enumerate(frames))
+    assert diagnose(text).decisive.line == 3
+
+
+def test_a_peer_that_lost_the_failed_rank_is_no_rival():
+    lost = "UCX ERROR send failed, and it was not retried: Connection reset by remote peer"
+    assert diagnose(f"RuntimeError: dry cell\n{lost}").decisive.line == 1
