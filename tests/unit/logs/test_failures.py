@@ -275,6 +275,7 @@ def test_the_json_says_whether_it_failed():
         ("make: *** [Makefile:4: tide] Error 1", "make"),
         ("2026-01-05 10:00:00.1: F tide/coast.cc:44] the basin is open", "basin"),
         ("Exit_status=1", "Exit_status"),
+        ("[n1:7] Signal: Abort trap: 6 (6)", "Abort trap"),
     ],
 )
 def test_a_failure_that_does_not_call_itself_an_error(text, quote):
