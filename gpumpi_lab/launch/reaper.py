@@ -43,4 +43,4 @@ def main(client: int, scratch: str, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3:]))
+    os._exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3:]))  # Python's own shutdown would only delay the news

@@ -46,6 +46,10 @@ def reap() -> dict[int, int]:
 
 def end_descendants() -> None:
     """Terminate every child, adopted ones too, and kill those that outlast the grace period."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return  # there is none, which spares a search of all the machine's processes
     import psutil  # here, so that it does not delay a launch
 
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})

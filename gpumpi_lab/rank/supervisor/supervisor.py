@@ -341,6 +341,7 @@ def main() -> None:
     os.close(stub_held)
     os.setsid()
     Supervisor(address, stub).serve()
+    os._exit(0)  # it has cleaned up, and Python's own shutdown would take CPU time from the next run
 
 
 if __name__ == "__main__":
