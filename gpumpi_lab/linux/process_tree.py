@@ -9,6 +9,7 @@ import time
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 CHECK_SECONDS = 0.2
 GRACE_SECONDS = 3.0  # for supervisors to remove their ranks' files, and launchers their own
+_STATE_FIELD, _EXIT_STATUS_FIELD = 0, 49  # of /proc/PID/stat, counted from after the name
 
 
 def adopt_orphans() -> None:
@@ -33,6 +34,21 @@ def descendants(pid: int) -> list[int]:
     except OSError:
         return []
     return children + [later for child in children for later in descendants(child)]
+
+
+def unreaped_status(pid: int) -> int | None:
+    """Return the exit code of a process that has died and that its parent has yet to collect, and otherwise None."""
+    statuses = []
+    try:
+        for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208 (as above)
+            with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:  # noqa: PTH123
+                fields = stat.read().rpartition(b")")[2].split()
+            if fields[_STATE_FIELD] != b"Z":
+                return None
+            statuses.append(int(fields[_EXIT_STATUS_FIELD]))
+    except OSError:
+        return None
+    return os.waitstatus_to_exitcode(max(statuses)) if statuses else None  # a main thread that left early has 0
 
 
 def reap() -> dict[int, int]:

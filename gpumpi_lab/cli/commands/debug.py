@@ -41,8 +41,6 @@ def execute(options: argparse.Namespace, passed_on: list[str]) -> int:
         with session, contextlib.suppress(SystemExit):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # an interrupt would only pause the ranks
             Prompt(session).converse()
-    if not (run := session.run):
-        assert session.error
-        raise session.error
+        run = session.stop()
     print_verdict(run, options)
     return exit_status(run.ok, run.lab_failed)

@@ -1,5 +1,6 @@
 """Shows a debugging session, and carries out what the user does in it."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from gpumpi_lab.panel.debugging.plans import Plan
 from gpumpi_lab.panel.relay import Action
 from gpumpi_lab.reports import html
 from gpumpi_lab.results.run import Run
+from gpumpi_lab.session.debugging.session import DebugSession
 from gpumpi_lab.session.thread import SessionThread
 
 OUTPUT_SECONDS = 0.25
@@ -64,7 +66,7 @@ class SessionView(widgets.VBox):
             return
         if action.name == "stop":  # which must not wait its turn behind a slow expression
             self._is_stopping = True
-            threading.Thread(target=inspector.session.stop, name="gpumpi-lab stopping", daemon=True).start()
+            threading.Thread(target=_stop, args=[inspector.session], name="gpumpi-lab stopping", daemon=True).start()
         else:
             self._actions.put(action)
 
@@ -88,7 +90,7 @@ class SessionView(widgets.VBox):
                     self._actions.put(None)
         finally:  # a session without this thread would hold the ranks, with no way to move them
             session, self.last_plan = self.inspector.session, self.inspector.next_plan
-            session.stop()
+            _stop(session)
             show(self, False)
             self.parts["toolbar"].value = ""  # so that the next session does not inherit its choice of ranks
             self.inspector = None
@@ -149,3 +151,8 @@ def _chosen_ranks(action: Action) -> Ranks:
         return None if typed in ("", "all") else parse_ranks(typed)
     except InputError as error:
         raise InputError(f"{error}, or all") from None
+
+
+def _stop(session: DebugSession) -> None:
+    with contextlib.suppress(Exception):  # it is the session's `error`, which `on_end` gets
+        session.stop()

@@ -64,7 +64,7 @@ class DebugSession:
         _require_debuggable(settings, breakpoints)
         self.listeners: list[Callable[[], None]] = []
         self.run: Run | None = None
-        self.error: BaseException | None = None  # why it did not start
+        self.error: BaseException | None = None  # why there is no run
         self._thread, self._program, self._size = session_thread, program, settings.ranks
         self._live, self._keep_alive = live, keep_alive
         self._output: deque[tuple[int, str, bytes]] = deque()
@@ -158,10 +158,13 @@ class DebugSession:
 
         self._order(pause, wait)
 
-    def stop(self) -> Run | None:
+    def stop(self) -> Run:
         """End the run, and return its verdict. A failure that was held open is judged as in an ordinary run."""
         self._thread.stop(self._request)
         self._wait_until(lambda: self.ended, None)
+        if self.error:
+            raise self.error
+        assert self.run
         return self.run
 
     def evaluate(

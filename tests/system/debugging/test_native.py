@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import errors, states
+from support import errors, states, wait_until
 from support.debugging import PROGRAMS, at, places
 from support.native import Toolchain
 
@@ -85,6 +86,22 @@ def test_a_failure_stays_open(lab, heat, ending, held, outcome):
         assert session.evaluate("*u@2", frame=0)[1].tolist() == [51, 2]
     assert (session.run.outcome, states(session.run)) == (outcome, held)
     assert errors(session.run) == errors(lab.run([heat, ending]))
+
+
+@pytest.mark.parametrize("movement", ["resume", "next", None])
+def test_a_rank_that_is_killed_while_it_is_held_gets_its_verdict(lab, heat, movement):
+    with lab.debug([heat], breakpoints=["relax hit 1"]) as session:
+        os.kill(session.evaluate("(int) getpid()", ranks=[1])[1], signal.SIGKILL)
+        if movement:
+            getattr(session, movement)(wait=False)
+        wait_until(lambda: session.ranks[1].state == "crashed")
+    assert (session.run.outcome, session.run.ranks[1].signal) == ("crash", "SIGKILL")
+
+
+def test_an_error_that_takes_the_place_of_the_verdict_is_raised(lab, heat):
+    with pytest.raises(InputError, match="gdb ended unexpectedly"), lab.debug([heat], breakpoints=["relax"]) as session:
+        os.kill(session.evaluate("(int) getppid()", ranks=[1])[1], signal.SIGKILL)
+        wait_until(lambda: session.failure or session.ended)
 
 
 def test_a_busy_rank_is_paused(lab, heat):

@@ -6,7 +6,6 @@ ends as that does. All three are in the process group that the supervisor ends.
 
 import contextlib
 import os
-import select
 import shutil
 import signal
 from collections.abc import Iterator
@@ -104,18 +103,25 @@ class NativeDebugger:
         except GdbError as error:
             raise InputError(f"debug: gdb cannot run {Path(path).name}: {error}") from None
         while self._status is None:
-            if gdb.stops:
-                self._take_stop(gdb.stops.popleft())
-            elif gdb.output in select.select([gdb.output, self._connection.commands], [], [])[0]:
-                gdb.read()
-            else:
-                try:
-                    commands = self._connection.receive()
-                except EOFError:  # the supervisor has gone
-                    os.killpg(0, signal.SIGKILL)
-                for command in commands:
-                    self._obey(command)
+            try:
+                self._take_turn()
+            except GdbError:  # gdb refuses to move a program that has just died
+                self._status = self._execution.await_end()
+                if self._status is None:
+                    raise
         return self._status
+
+    def _take_turn(self) -> None:
+        """Deal with the program's next stop, or with the client's next commands."""
+        if self._gdb.stops:
+            self._take_stop(self._gdb.stops.popleft())
+        elif self._gdb.listen(self._connection.commands):
+            try:
+                commands = self._connection.receive()
+            except EOFError:  # the supervisor has gone
+                os.killpg(0, signal.SIGKILL)
+            for command in commands:
+                self._obey(command)
 
     def _take_stop(self, stop: Payload) -> None:
         """Hold the rank if the stop is one for the user, and otherwise let it go on."""

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import signal
+import time
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ from gpumpi_lab.rank.user_code import is_user_source
 
 MAX_FRAMES = 256
 MAIN_THREAD = "1"
+DYING_SECONDS = 30.0  # which leaves time to write a core file
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,16 @@ class Execution:
             self.goal = Goal()
             return self._run("-exec-continue")
 
+    def await_end(self) -> int | None:
+        """Return the return code of a program that seems to be dying, or None if it lives on."""
+        stops, give_up = self._gdb.stops, time.monotonic() + DYING_SECONDS
+        while time.monotonic() < give_up:
+            if not stops:
+                self._gdb.listen()
+            elif (status := exit_status(stops.popleft())) is not None:
+                return status
+        return None
+
     def select(self, thread: str) -> None:
         if thread:
             with contextlib.suppress(GdbError):  # it has ended
@@ -119,6 +131,8 @@ def _frame(frame: Payload, mappings: list[Mapping]) -> Frame:
 def exit_status(stop: Payload) -> int | None:
     """Return the program's return code if this is its end, with a signal as minus its number."""
     match stop.get("reason"):
+        case "died":
+            return int(stop["status"])
         case "exited-normally":
             return 0
         case "exited":

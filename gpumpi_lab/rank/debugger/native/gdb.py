@@ -16,10 +16,12 @@ from typing import Any
 from pygdbmi.gdbmiparser import parse_response
 
 from gpumpi_lab.linux.memory_file import memory_file
+from gpumpi_lab.linux.process_tree import unreaped_status
 from gpumpi_lab.model.errors import LabError
 
 READ_BYTES = 1 << 16
 EXIT_SECONDS = 2.0
+LOOK_SECONDS = 0.25  # between looks for a death that gdb has missed
 MAX_TEXT_CHARACTERS = 200
 
 _SETTINGS = (
@@ -88,7 +90,7 @@ class Gdb:
         for descriptor in (*streams, orders):
             os.close(descriptor)
         assert self._process.stdin and self._process.stdout
-        self._input, self.output = self._process.stdin.fileno(), self._process.stdout.fileno()
+        self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
         self._name, self._last_words = Path(debugger).name, ""
         for setting in _SETTINGS:
             with contextlib.suppress(GdbError):  # no gdb has them all
@@ -105,7 +107,7 @@ class Gdb:
         give_up, is_late = None if seconds is None else time.monotonic() + seconds, False
         while (result := self._take_result()) is None:
             left = None if give_up is None or is_late else max(give_up - time.monotonic(), 0)
-            if select.select([self.output], [], [], left)[0]:
+            if select.select([self._output], [], [], left)[0]:
                 self.read()
             else:
                 is_late = True
@@ -129,7 +131,7 @@ class Gdb:
 
     def read(self) -> None:
         """Wait for gdb to write something, and take it in."""
-        if not (data := os.read(self.output, READ_BYTES)):
+        if not (data := os.read(self._output, READ_BYTES)):
             raise GdbGone(f"{self._name} ended unexpectedly{self._last_words}")
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
@@ -151,9 +153,24 @@ class Gdb:
             case "output", _:
                 self._last_words = f": {line[:MAX_TEXT_CHARACTERS]}"
 
+    def listen(self, *others: int) -> list[int]:
+        """Wait a moment for news of the program, and take it in. Without any, return the `others` that can be read.
+
+        gdb notices the program's end only while it lets that run. A program can also be killed while it is held, or
+        end in one thread while gdb resumes the rest. Such an end is added to `stops` here.
+        """
+        readable = select.select([self._output, *others], [], [], LOOK_SECONDS)[0]
+        if self._output in readable:
+            self.read()
+            return []
+        if (status := unreaped_status(self.pid)) is not None:
+            self.stops.append({"reason": "died", "status": status})
+            return []
+        return readable
+
     def next_stop(self) -> Payload:
         while not self.stops:
-            self.read()
+            self.listen()
         return self.stops.popleft()
 
     def interrupt(self) -> None:
