@@ -64,6 +64,7 @@ def record(toolchains, tmp_path):
         (["particles"], 1, 2, 5, "ranks 0 and 2"),
         (["persistent"], 1, 12, 3, "ranks 0 and 2"),
         (["in_place"], 2, 2, 23, "ranks 0 and 1"),
+        (["exscan"], 0, 1, 4, "ranks 1 and 2"),
         (["blocks"], 0, 1, 5, "rank 2"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

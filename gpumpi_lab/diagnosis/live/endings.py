@@ -282,6 +282,8 @@ def endings_of(ranks: Iterable[RankEvidence], launcher_output: str = "") -> list
     is_on_record = any(ending.evidence.mpi_recorded for ending in endings)
     for abort in printed_aborts([ending.evidence for ending in endings], launcher_output):
         rank = endings[abort.rank].evidence
+        if rank.returncode == 0 and abort.code % 256:
+            continue  # the rank outlived it, so it was another program's, such as a subprocess's
         # The record knows better who called MPI_Abort: the printed rank may be that of a smaller communicator.
         if rank.abort_code is None and not rank.raised and (abort.by_mpi or not is_on_record):
             failed_at = (rank.failed_at or when) if rank.mpi_recorded and rank.returncode else when

@@ -130,7 +130,7 @@ static bool takes_part(const struct call *call, enum ranks ranks)
     int rank = call->communicator->rank;
     bool is_root = rank == integer(call, ROOT);
     return ranks == EVERYBODY || (ranks == THE_ROOT && is_root) || (ranks == THE_OTHERS && !is_root) ||
-           (ranks == ALL_BUT_THE_FIRST && rank);
+           (ranks == ALL_BUT_THE_FIRST && (rank || is_in_place(call, SENDING))); /* its input is then there */
 }
 
 static void describe_blocks(struct call *call, enum direction direction)

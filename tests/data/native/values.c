@@ -105,6 +105,15 @@ static void in_place(void)
     }
 }
 
+/* The first rank gets no result, but its input is in the receive buffer all the same. */
+static void exscan(void)
+{
+    double own[N];
+    fill(own, N, 1);
+    if (rank == 0) own[4] = NAN;
+    MPI_Exscan(MPI_IN_PLACE, own, N, MPI_DOUBLE, MPI_SUM, WORLD); /* line: exscan */
+}
+
 /* Each rank's block is one item of a datatype with a gap. */
 static void blocks(void)
 {
@@ -199,6 +208,7 @@ int main(int count, char **words)
     if (!strcmp(name, "particles")) particles();
     if (!strcmp(name, "persistent")) persistent();
     if (!strcmp(name, "in_place")) in_place();
+    if (!strcmp(name, "exscan")) exscan();
     if (!strcmp(name, "blocks")) blocks();
     if (!strcmp(name, "overflow")) overflow();
     if (!strcmp(name, "sentinel")) sentinel();

@@ -99,6 +99,12 @@ class TestEndings:
         assert found(ranks, "failed") == [("invalid-argument", "error", [1], 1)]
         assert judge(evidence_of(ranks, "failed")).summary.startswith("Rank 1 was aborted by MPI in Cart_sub.")
 
+    @pytest.mark.parametrize("printed", [OPEN_MPI_FATAL, MPICH_FATAL])
+    def test_an_abort_that_a_rank_only_passes_on_is_not_its_own(self, printed):
+        (rank,) = ranks = ranks_of(1)
+        rank.facts = {"stderr": printed, "returncode": 0}
+        assert judge(evidence_of(ranks, "completed")).outcome == "ok"
+
     def test_a_crash_on_a_datatype_that_leads_out_of_memory_is_the_programs(self):
         (rank,) = ranks = ranks_of(1)
         rank.call("Send", 0, state=IN_CALL, data=buffer(2)._replace(span=2**47))
