@@ -1,11 +1,15 @@
 """Every way that a run can end is a result, under both MPIs, and the lab works afterwards."""
 
+import asyncio
 import os
 import signal
 import threading
 
 import pytest
 from support import errors, states, wait_until
+
+from gpumpi_lab.launch.engines.link import Link
+from gpumpi_lab.protocol import messages
 
 RANK_0_WAITS = "if rank == 0:\n    comm.Recv(np.empty(4), 1, 7)\ncomm.Iprobe()\n"
 
@@ -44,6 +48,21 @@ def test_mpi_abort(either_lab, script):
     run, rank = fail_on_rank_1(either_lab, script, "print('giving up')\ncomm.Abort(5)")
     assert (run.outcome, rank.state, rank.exit_code, rank.stdout) == ("error", "aborted", 5, "giving up\n")
     assert run.findings[0].where.text == "comm.Abort(5)"
+
+
+def test_a_last_report_that_comes_after_the_launcher_has_ended(either_lab, script, monkeypatch):
+    deliver = Link._deliver
+
+    def deliver_reports_late(link, supervisor, line):
+        is_report = isinstance(messages.decode(line, messages.Envelope).news, messages.Report)
+        if is_report:
+            asyncio.get_running_loop().call_later(0.3, deliver, link, supervisor, line)
+        else:
+            deliver(link, supervisor, line)
+
+    monkeypatch.setattr(Link, "_deliver", deliver_reports_late)
+    run, rank = fail_on_rank_1(either_lab, script, "comm.Abort(5)")
+    assert (rank.state, run.findings[0].where.text) == ("aborted", "comm.Abort(5)")
 
 
 def test_mpi_abort_from_c(either_lab, script):

@@ -36,6 +36,7 @@ START_SECONDS = 120.0  # without news from any rank
 DELIVERY_SECONDS = 10.0  # for the controller to register the next engine, or to get an assignment to the first
 INSPECTION_SECONDS = 5.0
 LAUNCHER_EXIT_SECONDS = 1.0
+LAST_REPORT_SECONDS = 1.0  # after the launcher has ended, for news that is still on its way
 COMPLAINT_SECONDS = 3.0  # from a rank's last words to the end of its step
 STEP_EXIT_SECONDS = 10.0  # a step counts against a site's cap until Slurm has reaped it
 
@@ -237,10 +238,9 @@ class EngineSet:
     def _on_launcher_exit(self, _: object) -> None:
         if self._allocation and not self._ending:
             self._allocation.look_soon()
-            self._account_for_a_killed_step()
         self.wake()
 
-    def _account_for_a_killed_step(self) -> None:
+    def _account_for_a_killed_step(self, ended_at: float) -> None:
         """Mark the rank that has just written to standard error as killed, if no rank has reported a failure.
 
         In a Slurm step, a fatal error in MPI takes the supervisors with it. The rank that had the error is the one that
@@ -249,7 +249,7 @@ class EngineSet:
         collectors = self.collectors.values()
         if collectors and not any(collector.gone or collector.known.failed_at for collector in collectors):
             last = max(collectors, key=lambda collector: collector.last_complaint)
-            if last.started and time.monotonic() - last.last_complaint < COMPLAINT_SECONDS:
+            if last.started and ended_at - last.last_complaint < COMPLAINT_SECONDS:
                 last.take_as_killed()
 
     async def _start(self) -> None:
@@ -370,10 +370,16 @@ class EngineSet:
         }
         for collector in asked:
             self.send(collector, messages.Inspect(final))
-        await self.until(
-            lambda: self.launcher_ended or all(collector.reports > before for collector, before in asked.items()),
-            INSPECTION_SECONDS,
-        )
+
+        def have_all_reported() -> bool:
+            return all(collector.reports > before for collector, before in asked.items())
+
+        await self.until(lambda: self.launcher_ended or have_all_reported(), INSPECTION_SECONDS)
+        if self.launcher_ended:  # a busy client may hear of that before it hears the supervisors' last words
+            ended_at = time.monotonic()
+            await self.until(have_all_reported, LAST_REPORT_SECONDS)
+            if self._allocation and not self._ending:
+                self._account_for_a_killed_step(ended_at)
 
     def evidence(self) -> tuple[RankEvidence, ...]:
         collectors = self.collectors
