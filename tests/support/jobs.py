@@ -35,7 +35,8 @@ def once(folder, condition):
 
 
 def own_lines(output):
-    return [line for line in output.splitlines() if line.startswith("gpumpi-lab:")]
+    """Return the lab's lines. Open MPI ends its notices with a NUL, which then begins the next line."""
+    return [line for line in output.replace("\0", "").splitlines() if line.startswith("gpumpi-lab:")]
 
 
 def lead(run):
