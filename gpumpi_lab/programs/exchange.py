@@ -74,6 +74,10 @@ class Exchange:
         require_room(self.flags, outgoing, incoming, workspace)
         self.stream = cuda.stream()
         self.tally = cuda.to_device(np.zeros(2, np.int64))
+        if not self.flags.sync:
+            # A kernel's first launch loads it, which waits for those that are running and would hide the race.
+            self._scratch = cuda.to_device(np.zeros(1, np.uint8))
+            self.launch(kernels.pack, self._scratch, self._scratch, 0, 1)
 
     def allocate(self, nbytes: int, placement: str) -> Any:
         require_allowed(placement, denied_placements(os.environ))  # the lab's own guard is absent under mpiexec

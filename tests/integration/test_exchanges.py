@@ -75,8 +75,7 @@ def test_the_side_with_the_device_buffer_is_blamed(either_lab, placement, recv_p
 def test_sync_off_delivers_stale_data(either_lab, settings):
     assert either_lab.run(**settings).ok  # so the right bytes of an earlier run may be lying there
     run = either_lab.run(sync=False, **settings)
-    # On a GPU that other processes keep busy, MPI's copy may get its turn only after the kernel has had its own.
-    assert run.outcome in (("wrong-data", "ok") if run.backend == "cuda" else ("wrong-data",))
+    assert run.outcome == "wrong-data"
     assert set(errors(run)) == {"stream-race"}
     assert run.findings[0].advice[0].settings == {"sync": True}
 
