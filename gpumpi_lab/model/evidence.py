@@ -128,6 +128,7 @@ class RankEvidence:
     exit_request: int | None = None  # of sys.exit
     abort_code: int | None = None
     failed_at: float | None = None
+    lost_at: float | None = None  # when the lab's own process for it was killed, and took it along
     raised: Raised | None = None
     fault: Fault | None = None
     world_size: int | None = None

@@ -230,6 +230,8 @@ class Hello(Message, frozen=True):
 class Vanished(Message, frozen=True):
     """The supervisor was killed. Its stub sends this."""
 
+    time: float
+
 
 class Present(Message, frozen=True):
     """The engine is still there. This answers a `RollCall`."""
@@ -295,6 +297,7 @@ class Report(Message, frozen=True):
     record: RecordCopy
     whereabouts: Whereabouts
     returncode: int | None
+    is_lost: bool  # the rank went with its shim, which is no fault of the program
 
 
 class FromDebugger(Message, frozen=True):

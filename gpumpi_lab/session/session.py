@@ -133,7 +133,7 @@ class Session:
             self._queue_changed.set()
 
     async def _attempt(self, request: RunRequest, may_retry: bool) -> Run:
-        """Run the request on a set from the pool. If that was killed before the program began, try one more."""
+        """Run the request on a set from the pool. If that broke before the program began, try one more."""
         if not request.stopped:
             await self.hosts.opened(max(request.config.ranks, self.ranks), lambda: request.stopped)
         if request.stopped:

@@ -32,12 +32,13 @@ def test_a_dead_fork_server_is_replaced_and_the_other_stays():
         assert lab.run().ok and other.is_running()
 
 
-def test_a_launcher_that_is_killed_before_any_rank_has_started_is_replaced(mpich_library, tmp_path, monkeypatch):
+@pytest.mark.parametrize("trouble", ["kill -9 $$", "echo The listener thread failed to start. && exit 1"])
+def test_a_launcher_that_ends_before_any_rank_has_started_is_replaced(mpich_library, tmp_path, monkeypatch, trouble):
     prefix = Path(mpich_library).parents[1]
     (tmp_path / "lib").symlink_to(prefix / "lib")
     launcher = tmp_path / "bin" / "mpiexec"
     launcher.parent.mkdir()
-    launcher.write_text(f'#!/bin/sh\nmkdir {tmp_path}/first 2>/dev/null && kill -9 $$\nexec {prefix}/bin/mpiexec "$@"')
+    launcher.write_text(f'#!/bin/sh\nmkdir {tmp_path}/first 2>/dev/null && {trouble}\nexec {prefix}/bin/mpiexec "$@"')
     launcher.chmod(0o755)
     with Lab(spares=0, backend="emulated") as lab:
         lab.wait_ready()
@@ -45,6 +46,28 @@ def test_a_launcher_that_is_killed_before_any_rank_has_started_is_replaced(mpich
         monkeypatch.setenv("MPI4PY_LIBMPI", str(tmp_path / "lib" / "libmpi.so.12"))
         run = lab.run()
     assert run.ok and (tmp_path / "first").exists(), str(run)
+
+
+# Rank 0 kills its shim, and its supervisor then gives up. That is the first of the given processes to end.
+CRASHES_AT_THE_LOSS = """
+import select
+supervisors = [os.pidfd_open(int(pid)) for pid in sys.argv[1:]]
+comm.Barrier()
+if rank == 0:
+    os.kill(os.getppid(), signal.SIGKILL)
+    signal.pause()
+select.select(supervisors, [], [])
+ctypes.string_at(8, 8)
+"""
+
+
+def test_a_crash_that_follows_the_loss_of_one_of_the_labs_processes_is_not_the_programs(script):
+    with Lab(spares=0, backend="emulated") as lab:
+        lab.wait_ready()
+        assert {engine.parent().name() for engine in engines()} == {"gpumpi-shim"}
+        supervisors = [process.pid for process in processes("gpumpi_lab.rank.supervisor.supervisor")]
+        run = lab.run(script(CRASHES_AT_THE_LOSS), args=supervisors)
+    assert (run.outcome, run.lab_failed, run.first_failure, run.findings) == ("error", True, None, []), str(run)
 
 
 def test_engines_that_hang_while_starting(tmp_path, monkeypatch):

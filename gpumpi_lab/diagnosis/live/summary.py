@@ -9,6 +9,8 @@ from gpumpi_lab.model.findings import Finding
 from gpumpi_lab.model.run import Outcome
 from gpumpi_lab.model.sizes import format_size
 
+LAB_PROCESS_LOST = "The launcher or another of the lab's processes ended before the program did."
+
 
 def summary_of(
     evidence: Evidence, endings: list[RankEnding], outcome: Outcome, error: Finding | None, reason: Finding | None
@@ -51,7 +53,7 @@ def _ending(evidence: Evidence, endings: list[RankEnding], first: RankEnding | N
         hint = " The kernel's out-of-memory killer and batch systems send it." if first.signal == "SIGKILL" else ""
         return f"Rank {first.rank} {describe_ending(first)}.{hint}"
     if evidence.stop_reason == "lost":
-        return "The launcher or another of the lab's processes ended before the program did."
+        return LAB_PROCESS_LOST
     return f"No rank could go on. {whereabouts(endings)}"
 
 

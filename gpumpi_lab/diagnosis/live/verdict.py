@@ -14,7 +14,7 @@ from gpumpi_lab.diagnosis.live.mpi.init_order import has_skipped_finalize
 from gpumpi_lab.diagnosis.live.mpi.waiting import Blockage, blockages_of
 from gpumpi_lab.diagnosis.live.non_finite import non_finite_findings
 from gpumpi_lab.diagnosis.live.step_endings import step_outcome
-from gpumpi_lab.diagnosis.live.summary import summary_of
+from gpumpi_lab.diagnosis.live.summary import LAB_PROCESS_LOST, summary_of
 from gpumpi_lab.diagnosis.live.timeline import timeline_of
 from gpumpi_lab.diagnosis.phrases import describe_call, describe_ending, sentence
 from gpumpi_lab.model.cluster.allocation import JobState
@@ -60,6 +60,8 @@ def judge(evidence: Evidence) -> Verdict:
     channels = Channels(endings)
     if evidence.ended_job:
         return _ended_by_slurm(evidence.ended_job, evidence, endings, channels)
+    if _failed_after_a_loss(endings):
+        return _broken_by_a_loss(endings)
     blockages = blockages_of(endings, channels) if evidence.stop_reason in ("standstill", "deadline") else []
     waits = [blockage.wait for blockage in blockages]
     failed = failures(endings)
@@ -113,6 +115,30 @@ def _ended_by_slurm(job: JobState, evidence: Evidence, endings: list[RankEnding]
         buffers=overview.buffers(endings, findings),
         source=overview.excerpt(findings, evidence.sources),
         lab_failed=broke_down(job),
+    )
+
+
+def _failed_after_a_loss(endings: list[RankEnding]) -> bool:
+    """Return whether ranks failed, but only once a sound one had gone with a killed process of the lab's."""
+    losses = [ending.evidence.lost_at for ending in endings if ending.evidence.lost_at and not ending.failed]
+    failed = failures(endings)
+    return bool(losses and failed) and all((ending.evidence.failed_at or 0) > min(losses) for ending in failed)
+
+
+def _broken_by_a_loss(endings: list[RankEnding]) -> Verdict:
+    """Show how the ranks ended, and blame none. MPI may crash or abort in any way once a peer has gone."""
+    return Verdict(
+        outcome="error",
+        summary=f"{LAB_PROCESS_LOST} What failed after that says nothing about the program.",
+        ranks=_rank_results(endings, []),
+        findings=[],
+        first_failure=None,
+        data_path=[],
+        waits=[],
+        timeline=timeline_of(endings, []),
+        buffers=overview.buffers(endings, []),
+        source=[],
+        lab_failed=True,
     )
 
 

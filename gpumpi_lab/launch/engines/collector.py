@@ -85,8 +85,9 @@ class Collector:
             case messages.RecordCopy():
                 self._record = news
                 self._learn(stack=(), native_stack=())  # those of an earlier report are of an earlier call
-            case messages.Vanished():
+            case messages.Vanished(when):
                 self.abandoned = True
+                self._learn(lost_at=when)
             case messages.Ready(engine_id):
                 self.engine_id = engine_id
             case messages.Present():
@@ -127,6 +128,8 @@ class Collector:
         found = report.whereabouts
         self._learn(idle=self.idle)
         self._learn(stack=found.stack, native_stack=found.native_stack, other_threads=found.other_threads)
+        if report.is_lost:
+            self._learn(lost_at=self.known.lost_at or report.time)
         if found.fault:
             self._fail(found.fault.time, fault=found.fault)
         if report.occasion == "exited":

@@ -50,7 +50,7 @@ OutputListener = Callable[[int, str, bytes], concurrent.futures.Future[None] | N
 class NeverStarted(LabError):
     """The engines failed before the program was running on all of them."""
 
-    worth_retrying = False  # something was killed, and no part of the program has run
+    worth_retrying = False  # the trouble may pass, and no part of the program has run
 
     def __init__(self, reason: str, ranks: tuple[RankEvidence, ...], launcher_output: str) -> None:
         super().__init__(f"The engines did not start: {reason}")
@@ -313,7 +313,9 @@ class EngineSet:
         )
         # A launcher that gives up says why, so one that is gone in silence was killed too.
         killed |= self.launcher_ended and not launcher_output.strip()
-        failure.worth_retrying = killed or self._lost_early or self.controller.process.exit.done()
+        # Open MPI's launcher gives up if a killed one that had the same process id has left its files.
+        ended_at_once = self.launcher_ended and not (self.collectors or self._allocation)
+        failure.worth_retrying = killed or ended_at_once or self._lost_early or self.controller.process.exit.done()
         return failure
 
     @property

@@ -275,7 +275,7 @@ class Supervisor:
         self.send_output()
         # With a later time, a rank that was polling until it stopped would seem to have left its loop.
         record = msgspec.structs.replace(self.child.inspector.copy(), time=self.stopped_at or time.time())
-        self.send(messages.Report(occasion, began, record, whereabouts, returncode))
+        self.send(messages.Report(occasion, began, record, whereabouts, returncode, self.child.is_lost))
 
     def handle_signals(self) -> None:
         received = os.read(self.signals, 4096)
@@ -313,10 +313,11 @@ def _report_vanished(address: Address) -> None:
 
     Hydra would not end the other ranks for that, and the client would wait for the deadline.
     """
+    news = messages.Vanished(time.time())
     context = zmq.Context()
     socket = _socket_to(address, context)
     socket.connect(address.url)
-    socket.send(messages.encode(messages.Envelope(address.token, own_rank(), messages.Vanished())))
+    socket.send(messages.encode(messages.Envelope(address.token, own_rank(), news)))
     context.destroy(linger=LINGER_MILLISECONDS)
 
 

@@ -1,4 +1,4 @@
-"""The verdict on a run whose Slurm job ended under it."""
+"""The verdict on a run whose Slurm job, or a process of whose lab, ended under it."""
 
 import signal
 
@@ -43,3 +43,12 @@ def test_to_be_killed_with_the_job_is_no_failure(returncode):
     aborted = RankEvidence(1, returncode=returncode, failed_at=4.0, abort_code=3)
     crashed = RankEvidence(2, returncode=-signal.SIGSEGV, failed_at=3.0)
     assert [rank.failed_at for rank in before_slurms_signals((killed, aborted, crashed))] == [None, 4.0, 3.0]
+
+
+@pytest.mark.parametrize(("crashed_at", "expected"), [(4.0, ("crash", 1, False)), (6.0, ("error", None, True))])
+def test_a_crash_is_the_programs_only_if_it_came_before_the_loss_of_a_process_of_the_lab(crashed_at, expected):
+    ranks = ranks_of(2)
+    ranks[0].facts["lost_at"] = 5.0
+    ranks[1].facts |= {"returncode": -signal.SIGSEGV, "failed_at": crashed_at}
+    verdict = judge(evidence_of(ranks, "failed"))
+    assert (verdict.outcome, verdict.first_failure, verdict.lab_failed) == expected
