@@ -34,8 +34,11 @@ def own_failures(step: Step) -> dict[int, Failure]:
     signals = _first_signals(step)
     first_signal = min(signals.values(), default=math.inf)
     first_failure = min((failure.time for failure in failures.values()), default=math.inf)
+    # Hydra answers MPI_Abort by killing every rank at once, so one that had failed before it vanished does not count.
     vanished = [
-        failures[number].time for number, rank in step.ranks.items() if rank.header.state == ProcessState.VANISHED
+        failures[number].time
+        for number, rank in step.ranks.items()
+        if rank.header.state == ProcessState.VANISHED and failures[number].time >= rank.header.seen + rank.shift
     ]
     all_vanished = len(vanished) == len(step.ranks) and max(vanished) - first_failure < OTHER_NODE_SECONDS
 

@@ -36,6 +36,7 @@ class Fate:
     vanished: bool = False
     fault: int = 0
     mpi_error: str = ""
+    aborted: float = 0.0  # when it called MPI_Abort
     signalled: float = 0.0
     seen: float = LAST_CALL + 100
 
@@ -109,6 +110,8 @@ def _excerpt(rank, ranks, fate, origin, full):
     if fate.fault:
         about = {"fault_time": origin + fate.seen, "fault_site": sites["fault"], "fault_code": 1, "fault_thread": 1}
         header = header._replace(fault_signal=fate.fault, events_before_fault=number, **about)
+    if fate.aborted:
+        header = header._replace(abort_code=7, abort_time=origin + fate.aborted)
     if fate.mpi_error:
         header = header._replace(mpi_error=names.add(fate.mpi_error.encode()), abort_time=origin + fate.seen)
     parts = [record.HEADER.pack(*header._replace(name_bytes=len(names))), *slots, *channels, names]

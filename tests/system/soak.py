@@ -271,7 +271,8 @@ class Soak:
         return Footprint(me.memory_info().rss >> 20, me.num_fds(), me.num_threads(), len(processes))
 
     def require_every_run_kept(self):
-        assert {name: load(name).outcome for name in self.outcomes} == self.outcomes
+        for name, outcome in self.outcomes.items():
+            assert (run := load(name)).outcome == outcome, f"{name} was {outcome}, and is now:\n{run}"
 
 
 def main(rounds=1, seed=1, backend="emulated"):

@@ -85,6 +85,7 @@ def test_a_healthy_job_prints_the_same_and_leaves_one_file_a_node(launch):
 )
 def test_a_failure_has_its_rank_and_line_and_the_output_says_so(launch, mode, outcome, cause):
     job = launch(mode, "2", ranks=3).finish()
+    wait_until(lambda: not monitors_in(Path.cwd()))  # they write once more, after the launcher's kills
     (line,) = own_lines(job.output)
     assert job.status and "Rank 2 " in line and f"batch.c:{LINES[mode]}" in line
     shown = command_line(*shlex.split(line.partition("For more: gpumpi-lab")[2]), "--json")

@@ -99,6 +99,13 @@ def test_ranks_that_were_all_killed_together_are_not_blamed(job):
     assert (run.outcome, run.first_failure, run.findings) == ("cancelled", None, [])
 
 
+@pytest.mark.parametrize("seconds_before", [0.3, 0.9, 3])
+def test_an_abort_is_blamed_however_soon_the_launcher_then_killed_every_rank(job, seconds_before):
+    gone = Fate(vanished=True, seen=NOW)
+    run = load(job(gone, replace(gone, call=None, aborted=NOW - seconds_before), [ALARMED, ALARMED], (gone, gone)))
+    assert (run.outcome, run.first_failure, states(run).count("waiting")) == ("error", 32, RANKS - 1)
+
+
 def test_a_crash_long_after_a_signal_that_was_handled_is_the_programs(job):
     run = load(job(WAITS, replace(CRASHED, signalled=10), [ALARMED, ALARMED]))
     assert lead(run) == ("program-error", [32], LINES["fault"])
