@@ -289,7 +289,11 @@ def main(rounds=1, seed=1, backend="emulated"):
         print(*(f"{number:4} {name}: {outcome}" for (name, outcome), number in sorted(soak.tally.items())), sep="\n")
         soak.require_every_run_kept()
         assert not psutil.Process().children(recursive=True)
-        wait_until(lambda: unused_shared_files() <= shared_before | soak.left_by_jobs)
+        expected = shared_before | soak.left_by_jobs
+        try:
+            wait_until(lambda: unused_shared_files() <= expected)
+        except AssertionError:
+            raise AssertionError(f"these files are left: {sorted(unused_shared_files() - expected)}") from None
 
 
 if __name__ == "__main__":
