@@ -313,7 +313,7 @@ class EngineSet:
         )
         # A launcher that gives up says why, so one that is gone in silence was killed too.
         killed |= self.launcher_ended and not launcher_output.strip()
-        # Open MPI's launcher gives up if a killed one that had the same process id has left its files.
+        # A local launch is cheap to repeat, and Open MPI's fails now and then, perhaps on a killed one's files.
         ended_at_once = self.launcher_ended and not (self.collectors or self._allocation)
         failure.worth_retrying = killed or ended_at_once or self._lost_early or self.controller.process.exit.done()
         return failure
